@@ -1,0 +1,50 @@
+# make          tapline, libtapline.so, libtapline.a and libtapline_sqlite.so, in target/release
+# make demo     the whole path on SQLite, in a scratch folder
+# make test     all tests; installs the system packages that they lack
+# make torture  the crash and size tests at full length
+# make bench    every figure beside its target; ONLY="journal --quick nosync/10" for one row
+# make lint     formatters and linters, warnings denied
+
+RELEASE := target/release
+WORKSPACES := $(wildcard Cargo.toml benches/Cargo.toml fuzz/Cargo.toml)
+
+.PHONY: all command libraries libtapline libtapline_sqlite demo test torture bench lint clean
+.NOTPARALLEL:
+
+all: command libraries
+
+command:
+	cargo build --locked --release --target-dir target -p tapline-cli
+
+libraries: libtapline libtapline_sqlite
+
+# An rlib beside a cdylib turns LTO off, so each library is built without one. Cargo gives both
+# builds of a library the same file names, so each also needs a folder of its own.
+libtapline:
+	cargo rustc --locked --release --target-dir target/$@ -p tapline --crate-type cdylib,staticlib
+	install -D -t $(RELEASE) target/$@/release/$@.so target/$@/release/$@.a
+
+libtapline_sqlite:
+	cargo rustc --locked --release --target-dir target/$@ -p tapline-sqlite --crate-type cdylib
+	install -D -t $(RELEASE) target/$@/release/$@.so
+
+demo: command
+	$(RELEASE)/tapline demo
+
+test:
+	@scripts/install-packages test
+	scripts/test
+
+torture:
+	@scripts/install-packages test
+	TAPLINE_TORTURE=1 scripts/test torture
+
+bench: libraries
+	scripts/bench $(ONLY)
+
+lint:
+	@scripts/install-packages lint
+	scripts/lint $(WORKSPACES)
+
+clean:
+	rm -rf $(WORKSPACES:Cargo.toml=target)
