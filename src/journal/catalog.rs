@@ -1,0 +1,191 @@
+//! Table definitions, which outlive the frames that use them.
+//!
+//! Each is a file that never changes, named by an id that comes from its content. A second name
+//! for the file, after the table's number, marks the current one.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, Mutex};
+
+use super::folder::{if_found, sync_folder};
+use super::{Core, Journal};
+use crate::error::{During, fail};
+use crate::limits::MAX_TABLES;
+use crate::sys::{lock, os};
+use crate::{Definition, Result, Table};
+
+const CURRENT: &str = "current";
+
+/// Current definitions by table number, as of a version of the catalog.
+pub type Cache = Mutex<(u64, BTreeMap<u32, Definition>)>;
+
+impl Journal {
+    /// Puts a definition on disk, unless it is there.
+    pub fn store(&self, table: &Table) -> Result<Definition> {
+        self.core.check_process()?;
+        Ok(table.definition(self.core.store(&table.to_bytes()?)?))
+    }
+
+    /// Makes a definition current in a transaction of its own, unless it is.
+    pub fn define(&self, table: &Table) -> Result<()> {
+        let definition = self.store(table)?;
+        if self.core.current_definition(table.number)? == Some(definition) {
+            return Ok(());
+        }
+        let mut writer = self.writer()?;
+        writer.define(definition)?;
+        writer.et(0)
+    }
+
+    /// The current definitions, by table number.
+    pub fn tables(&self) -> Result<Vec<Arc<Table>>> {
+        let (folder, mut tables) = (self.core.catalog(), Vec::new());
+        for file in fs::read_dir(&folder).during("list", &folder)? {
+            let path = file.during("list", &folder)?.path();
+            if path
+                .extension()
+                .is_some_and(|extension| extension == CURRENT)
+            {
+                tables.extend(read(&path)?.map(|(table, _)| Arc::new(table)));
+            }
+        }
+        tables.sort_by_key(|table| table.number);
+        Ok(tables)
+    }
+}
+
+fn read(path: &Path) -> Result<Option<(Table, Vec<u8>)>> {
+    let Some(bytes) = if_found(fs::read(path)).during("read", path)? else {
+        return Ok(None);
+    };
+    match Table::from_bytes(&bytes) {
+        Some(table) => Ok(Some((table, bytes))),
+        None => fail!(
+            Damaged,
+            "the table definition {} is damaged",
+            path.display()
+        ),
+    }
+}
+
+impl Core {
+    fn catalog(&self) -> PathBuf {
+        self.folder.path.join("tables")
+    }
+
+    fn definition_path(&self, id: u32) -> PathBuf {
+        self.catalog().join(format!("{id:08x}.definition"))
+    }
+
+    fn current_path(&self, number: u32) -> PathBuf {
+        self.catalog().join(format!("{number}.{CURRENT}"))
+    }
+
+    pub(super) fn recover_catalog(&self) -> Result<()> {
+        self.folder.access.create_folder(&self.catalog())?;
+        sync_folder(&self.catalog())?;
+        self.control.live.rare.definitions_unsynced.store(0, SeqCst);
+        Ok(())
+    }
+
+    /// The id is the stored form's checksum, or the next that no other definition has.
+    fn store(&self, bytes: &[u8]) -> Result<u32> {
+        let unsynced = &self.control.live.rare.definitions_unsynced;
+        let mut id = u32::from_le_bytes(*bytes.last_chunk().expect("it ends in a checksum"));
+        loop {
+            let path = self.definition_path(id);
+            match if_found(fs::read(&path)).during("read", &path)? {
+                None => self.write_definition(&path, bytes)?,
+                Some(stored) if stored != bytes => id = id.wrapping_add(1),
+                // Its writer may have died before the sync.
+                Some(_) if unsynced.load(SeqCst) > 0 => {
+                    return sync_folder(&self.catalog()).map(|()| id);
+                }
+                Some(_) => return Ok(id),
+            }
+        }
+    }
+
+    fn write_definition(&self, path: &Path, bytes: &[u8]) -> Result<()> {
+        let (count, unsynced) = (
+            &self.control.lasting.definitions,
+            &self.control.live.rare.definitions_unsynced,
+        );
+        if count.get() >= MAX_TABLES {
+            fail!(Limit, "the journal has {MAX_TABLES} table definitions");
+        }
+        let mut draft = self.draft()?;
+        os::check_file_size(bytes.len() as u64)
+            .and_then(|()| draft.file.write_all(bytes))
+            .and_then(|()| draft.file.sync_all())
+            .during("write", path)?;
+        unsynced.fetch_add(1, SeqCst);
+        count.0.fetch_add(draft.publish(path)?.into(), Relaxed);
+        sync_folder(&self.catalog())?;
+        unsynced.fetch_sub(1, SeqCst);
+        Ok(())
+    }
+
+    pub fn load_definition(&self, id: u32) -> Result<Table> {
+        let path = self.definition_path(id);
+        match read(&path)? {
+            Some((table, _)) => Ok(table),
+            None => {
+                self.folder.verify()?;
+                fail!(
+                    Damaged,
+                    "the table definition {} is missing",
+                    path.display()
+                )
+            }
+        }
+    }
+
+    #[inline]
+    pub fn catalog_version(&self) -> u64 {
+        self.control.live.rare.catalog_version.load(SeqCst)
+    }
+
+    pub fn current_definition(&self, number: u32) -> Result<Option<Definition>> {
+        let mut cache = lock(&self.current_definitions);
+        let version = self.catalog_version();
+        if cache.0 != version {
+            *cache = (version, BTreeMap::new());
+        }
+        if let Some(definition) = cache.1.get(&number) {
+            return Ok(Some(*definition));
+        }
+        let Some((table, bytes)) = read(&self.current_path(number))? else {
+            return Ok(None);
+        };
+        let definition = table.definition(self.store(&bytes)?);
+        cache.1.insert(number, definition);
+        Ok(Some(definition))
+    }
+
+    pub fn make_current(&self, definitions: &[Definition]) -> Result<()> {
+        for definition in definitions {
+            let (draft, path) = (self.draft()?, self.current_path(definition.number));
+            // A link under the draft's name, since only a rename replaces a name in one step.
+            fs::remove_file(&draft.path)
+                .and_then(|()| fs::hard_link(self.definition_path(definition.id), &draft.path))
+                .and_then(|()| fs::rename(&draft.path, &path))
+                .during("write", &path)?;
+            self.control.live.rare.catalog_version.fetch_add(1, SeqCst);
+        }
+        sync_folder(&self.catalog())
+    }
+
+    /// Leaves these tables with no current definition, for while it is not known which is right.
+    /// Handles that know one go on using it.
+    pub fn withdraw(&self, definitions: &[Definition]) -> Result<()> {
+        for definition in definitions {
+            let path = self.current_path(definition.number);
+            if_found(fs::remove_file(&path)).during("remove", &path)?;
+        }
+        sync_folder(&self.catalog())
+    }
+}

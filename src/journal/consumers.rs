@@ -1,0 +1,179 @@
+//! Named consumers, each of which holds the segments that it has not passed.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::Journal;
+use super::control::{ConsumerSlot, Control};
+use crate::error::fail;
+use crate::limits::{MAX_CONSUMER_NAME, MAX_CONSUMERS};
+use crate::{Position, Result};
+
+const FREE: u64 = 0;
+const NAMED: u64 = 1;
+const HAS_PLACE: u64 = 2;
+const REBUILDABLE: u64 = 4;
+
+impl Control {
+    pub(super) fn named_consumers(&self) -> impl Iterator<Item = &ConsumerSlot> {
+        self.consumers
+            .iter()
+            .filter(|slot| slot.state.get() != FREE)
+    }
+
+    pub(super) fn placed_consumers(&self) -> impl Iterator<Item = &ConsumerSlot> {
+        self.consumers.iter().filter(|slot| slot.has_place())
+    }
+
+    fn consumer_named(&self, name: &str) -> Option<usize> {
+        self.consumers
+            .iter()
+            .position(|slot| slot.state.get() != FREE && slot.name() == name)
+    }
+}
+
+impl ConsumerSlot {
+    pub(super) fn name(&self) -> String {
+        let bytes = self.name.iter().flat_map(|word| word.get().to_le_bytes());
+        let bytes: Vec<u8> = bytes.take(self.name_bytes.get() as usize).collect();
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    fn set_name(&self, name: &str) {
+        let mut bytes = [0; MAX_CONSUMER_NAME];
+        bytes[..name.len()].copy_from_slice(name.as_bytes());
+        for (word, chunk) in self.name.iter().zip(bytes.as_chunks().0) {
+            word.set(u64::from_le_bytes(*chunk));
+        }
+        self.name_bytes.set(name.len() as u64);
+    }
+
+    pub(super) fn has_place(&self) -> bool {
+        self.state.get() & HAS_PLACE != 0
+    }
+
+    pub(super) fn is_rebuildable(&self) -> bool {
+        self.state.get() & REBUILDABLE != 0
+    }
+
+    pub(super) fn lose_place_before(&self, segment: u32) {
+        if self.segment.get() < segment.into() {
+            self.state.set(self.state.get() & !HAS_PLACE);
+        }
+    }
+}
+
+/// The sole use of a consumer's name. The place that it holds outlives it.
+pub struct Subscription {
+    journal: Journal,
+    index: usize,
+}
+
+impl Journal {
+    /// A new name, and one that has lost its place, holds everything that is still kept.
+    /// A `rebuildable` consumer can reload, and so may lose its place at the size limit.
+    pub fn subscribe(&self, name: &str, rebuildable: bool) -> Result<Subscription> {
+        if name.len() > MAX_CONSUMER_NAME {
+            fail!(
+                Limit,
+                "a consumer's name has at most {MAX_CONSUMER_NAME} bytes"
+            );
+        }
+        let (core, control) = (&self.core, &self.core.control);
+        let lock = core.lock()?;
+        let free = || {
+            control
+                .consumers
+                .iter()
+                .position(|slot| slot.state.get() == FREE)
+        };
+        let Some(index) = self.idle_consumer(name)?.or_else(free) else {
+            fail!(
+                Limit,
+                "the journal has {MAX_CONSUMERS} consumers: drop one with `tapline journal forget`"
+            );
+        };
+        let slot = &control.consumers[index];
+        if !slot.has_place() {
+            slot.set_name(name);
+            slot.segment.set(control.first_segment().into());
+        }
+        slot.state
+            .set(NAMED | HAS_PLACE | if rebuildable { REBUILDABLE } else { 0 });
+        slot.owner.store(core.handle, SeqCst);
+        drop(lock);
+        let subscription = Subscription {
+            journal: self.clone(),
+            index,
+        };
+        core.sync_control()?;
+        Ok(subscription)
+    }
+
+    /// Drops a consumer's place, and releases what only that consumer held.
+    pub fn forget(&self, name: &str) -> Result<()> {
+        let (core, control) = (&self.core, &self.core.control);
+        let lock = core.lock()?;
+        let Some(index) = self.idle_consumer(name)? else {
+            let known: Vec<String> = control.named_consumers().map(ConsumerSlot::name).collect();
+            fail!(
+                Invalid,
+                "the journal has no consumer named {name:?}; it has {known:?}"
+            );
+        };
+        control.consumers[index].state.set(FREE);
+        drop(lock);
+        core.sync_control()?;
+        core.release_before(control.tail().segment(), false)
+    }
+
+    fn idle_consumer(&self, name: &str) -> Result<Option<usize>> {
+        let control = &self.core.control;
+        let index = control.consumer_named(name);
+        if index.is_some_and(|index| {
+            self.core
+                .is_alive(control.consumers[index].owner.load(SeqCst))
+        }) {
+            fail!(Busy, "the consumer {name:?} is running: stop it first");
+        }
+        Ok(index)
+    }
+}
+
+impl Subscription {
+    fn slot(&self) -> &ConsumerSlot {
+        &self.journal.core.control.consumers[self.index]
+    }
+
+    /// Whether acknowledging `position` would give up a segment.
+    pub fn would_release(&self, position: Position) -> bool {
+        u64::from(position.offset.segment()) > self.slot().segment.get()
+    }
+
+    /// Says that the targets hold everything up to `position` durably.
+    pub fn acknowledge(&mut self, position: Position) -> Result<()> {
+        if !self.would_release(position) {
+            return Ok(());
+        }
+        let (core, slot, segment) = (&self.journal.core, self.slot(), position.offset.segment());
+        let lock = core.lock()?;
+        if position.offset >= core.control.tail() || segment < core.control.first_segment() {
+            fail!(
+                Lost,
+                "position {position} is not among those that the journal keeps"
+            );
+        }
+        slot.segment.set(segment.into());
+        // It may have been evicted from segments that it had read already.
+        slot.state.set(slot.state.get() | HAS_PLACE);
+        drop(lock);
+        core.release_before(segment, false)
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        if self.journal.core.check_process().is_ok() {
+            self.slot().owner.store(0, SeqCst);
+        }
+    }
+}

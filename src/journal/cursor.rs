@@ -1,0 +1,87 @@
+//! Walks frames in order, from segment to segment.
+
+use super::Core;
+use super::frame::{Content, Frame};
+use super::segment::Segment;
+use crate::error::fail;
+use crate::position::Offset;
+use crate::{Position, Result};
+
+pub struct Cursor {
+    pub segment: Segment,
+    /// The last frame that was passed.
+    pub position: Position,
+    pub next: Offset,
+}
+
+impl Cursor {
+    /// Stands after the segment's opening, which is returned too.
+    pub fn open(core: &Core, number: u32) -> Result<(Self, Frame)> {
+        let segment = Segment::open_to_read(core, number)?;
+        let (opening, _) = segment.opening(core)?;
+        let (position, next) = (opening.position, opening.next);
+        Ok((
+            Self {
+                segment,
+                position,
+                next,
+            },
+            opening,
+        ))
+    }
+
+    pub fn after(core: &Core, position: Position) -> Result<Self> {
+        let offset = position.offset;
+        if offset < core.control.tail() {
+            let segment = Segment::open_to_read(core, offset.segment())?;
+            if segment.bytes(offset.byte()..offset.byte() + 4) == position.checksum.to_le_bytes() {
+                let frame = segment.frame(core.salt, position.epoch, offset);
+                let next = frame.ok_or_else(|| core.bad_frame(offset))?.next;
+                return Ok(Self {
+                    segment,
+                    position,
+                    next,
+                });
+            }
+            // Within an epoch nothing is ever written twice.
+            if position.epoch == core.control.live.epoch.get() {
+                return Err(core.bad_frame(offset));
+            }
+        }
+        let journal = core.folder.path.display();
+        fail!(
+            Lost,
+            "position {position} is not in the history of {journal}"
+        );
+    }
+
+    /// The next frame. At the end of a segment that is the next one's opening, and is passed at
+    /// once. After an error the cursor has not moved.
+    #[inline(always)]
+    pub fn peek(&mut self, core: &Core) -> Result<Frame> {
+        match self
+            .segment
+            .frame(core.salt, self.position.epoch, self.next)
+        {
+            Some(Frame {
+                content: Content::End,
+                ..
+            }) => self.cross(core),
+            Some(frame) => Ok(frame),
+            None => Err(core.bad_frame(self.next)),
+        }
+    }
+
+    #[cold]
+    fn cross(&mut self, core: &Core) -> Result<Frame> {
+        let (cursor, opening) = Self::open(core, self.segment.number + 1)?;
+        *self = cursor;
+        Ok(opening)
+    }
+
+    #[inline]
+    pub fn pass(&mut self, frame: &Frame) {
+        self.position = frame.position;
+        self.next = frame.next;
+    }
+}

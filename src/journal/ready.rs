@@ -1,0 +1,174 @@
+//! Readying the next segment: on a busy handle ahead of time and off the host's threads.
+
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+
+use super::Core;
+use super::append::Purpose;
+use super::folder::Entry;
+use super::segment::{MAX_SEGMENT_BYTES, MIN_SEGMENT_BYTES, Segment};
+use crate::Result;
+use crate::error::During;
+use crate::sys::{lock, os};
+
+/// Filling a segment for durable commits holds up their syncs, so it is kept short.
+const MAX_SYNCED_SEGMENT_BYTES: u64 = 8 << 20;
+/// The most that a handle makes when it has written little itself, as it may be about to close.
+const MAX_CASUAL_SEGMENT_BYTES: u64 = 4 << 20;
+
+#[derive(Default)]
+pub struct Readier {
+    /// Locked for as long as a segment is being made.
+    readied: Mutex<Option<Arc<Segment>>>,
+    chores: Mutex<Chores>,
+    has_chores: Condvar,
+}
+
+#[derive(Default)]
+struct Chores {
+    thread: Option<JoinHandle<()>>,
+    stopping: bool,
+    wanted: Option<u32>,
+    to_unmap: Vec<Arc<Segment>>,
+}
+
+impl Core {
+    /// `None` if the tail has got there already.
+    pub(super) fn ready_segment(
+        &self,
+        number: u32,
+        purpose: Purpose,
+    ) -> Result<Option<Arc<Segment>>> {
+        let is_busy = lock(&self.readier.chores).thread.is_some();
+        let mut readied = lock(&self.readier.readied);
+        if self.control.tail().segment() >= number {
+            return Ok(None);
+        }
+        if readied
+            .as_ref()
+            .is_none_or(|readied| readied.number != number)
+        {
+            *readied = Some(Arc::new(self.make_segment(number, purpose, is_busy)?));
+        }
+        Ok(readied.clone())
+    }
+
+    fn make_segment(&self, number: u32, purpose: Purpose, is_busy: bool) -> Result<Segment> {
+        self.sweep()?;
+        let last_durable = self.control.live.group.last_durable.get().segment();
+        let for_sync = last_durable != 0 && last_durable + 2 >= number;
+        // Another handle may have made it, or begun to.
+        let existing = self.folder.bytes_of(Entry::Segment(number))?;
+        let mut bytes = existing.max(MIN_SEGMENT_BYTES);
+        if purpose == Purpose::Transaction {
+            let wanted = existing.max(self.segment_bytes(for_sync, is_busy)?);
+            match self.claim_space(wanted - existing) {
+                Ok(()) => bytes = wanted,
+                // Nothing more can be released until the tail moves on, so it must be able to.
+                Err(_) if number - self.control.first_segment() <= 2 => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let segment = Segment::create(self, number, bytes)?;
+        if is_busy || for_sync {
+            segment.prefault(for_sync);
+        }
+        if for_sync {
+            // Blocks that have been written once need no metadata when they are synced again.
+            self.sync_file(&segment.file, &segment.path)?;
+        }
+        Ok(segment)
+    }
+
+    fn segment_bytes(&self, for_sync: bool, is_busy: bool) -> Result<u64> {
+        let disk = os::disk(&self.control_file).during("measure the disk of", &self.folder.path)?;
+        let ceilings = [
+            self.control.live.rare.next_segment_bytes.get(),
+            if for_sync {
+                MAX_SYNCED_SEGMENT_BYTES
+            } else {
+                MAX_SEGMENT_BYTES
+            },
+            if is_busy {
+                MAX_SEGMENT_BYTES
+            } else {
+                MAX_CASUAL_SEGMENT_BYTES
+            },
+            self.size_limit()? / 8,
+            disk.free_bytes / 4,
+            os::max_file_size(),
+        ];
+        let bytes = ceilings
+            .into_iter()
+            .fold(u64::MAX, u64::min)
+            .max(MIN_SEGMENT_BYTES);
+        Ok(1 << bytes.ilog2())
+    }
+
+    /// Never waits, since its callers hold the append lock.
+    pub(super) fn take_readied(&self, number: u32) -> Option<Arc<Segment>> {
+        let mut readied = self.readier.readied.try_lock().ok()?;
+        let taken = readied.take_if(|readied| readied.number <= number);
+        taken.filter(|readied| readied.number == number)
+    }
+
+    #[cold]
+    pub(super) fn ready_ahead(&self, number: u32) {
+        let mut chores = lock(&self.readier.chores);
+        chores.wanted = Some(number);
+        if chores.thread.is_none() {
+            let core = self.this.upgrade().expect("it is in use");
+            let thread = thread::Builder::new().name("tapline".into());
+            // Without a thread, writers ready segments themselves.
+            chores.thread =
+                os::with_signals_blocked(|| thread.spawn(move || core.do_chores())).ok();
+        }
+        self.readier.has_chores.notify_one();
+    }
+
+    /// The thread unmaps it when it is next asked for a segment, which is soon.
+    pub(super) fn retire(&self, segment: Arc<Segment>) {
+        let mut chores = lock(&self.readier.chores);
+        if chores
+            .thread
+            .as_ref()
+            .is_some_and(|thread| !thread.is_finished())
+        {
+            chores.to_unmap.push(segment);
+        }
+    }
+
+    fn do_chores(&self) {
+        loop {
+            let idle = |chores: &mut Chores| chores.wanted.is_none() && !chores.stopping;
+            let chores = self
+                .readier
+                .has_chores
+                .wait_while(lock(&self.readier.chores), idle);
+            let mut chores = chores.unwrap_or_else(PoisonError::into_inner);
+            let Some(number) = chores.wanted.take().filter(|_| !chores.stopping) else {
+                return;
+            };
+            let to_unmap = std::mem::take(&mut chores.to_unmap);
+            drop(chores);
+            // A writer that needs the segment tries again, and reports what it finds.
+            let done = self.ready_segment(number, Purpose::Transaction);
+            drop(to_unmap);
+            if let Err(error) = done.and_then(|_| self.sync_old_segments()) {
+                log::debug!("{error}");
+            }
+        }
+    }
+
+    pub(super) fn stop_readying(&self) {
+        let mut chores = lock(&self.readier.chores);
+        chores.stopping = true;
+        let thread = chores.thread.take();
+        drop(chores);
+        if let Some(thread) = thread {
+            self.readier.has_chores.notify_one();
+            // A panic there cost only speed.
+            let _ = thread.join();
+        }
+    }
+}

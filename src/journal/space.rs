@@ -1,0 +1,236 @@
+//! The journal's size: counting it, releasing what nobody needs, and what happens at the limit.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use super::control::{ConsumerSlot, Control};
+use super::folder::Entry;
+use super::lock::Appender;
+use super::{Core, Journal};
+use crate::error::{During, fail};
+use crate::limits::MIN_SIZE_LIMIT;
+use crate::sys::os;
+use crate::{ErrorKind, Result, WhenFull};
+
+/// The default limit is the disk's size divided by this.
+const DISK_SHARE: u64 = 10;
+const RETRY_EVERY: Duration = Duration::from_millis(10);
+/// A policy's stored code is its place here.
+const POLICIES: [WhenFull; 3] = [WhenFull::Auto, WhenFull::Reload, WhenFull::Refuse];
+
+/// The bytes in the folder.
+#[derive(Default)]
+pub struct Usage {
+    /// Each segment's, with the pieces that are released with it.
+    pub segments: BTreeMap<u32, u64>,
+    /// Those of each large transaction that is still open.
+    pub drafts: Vec<u64>,
+}
+
+impl Usage {
+    pub fn total(&self) -> u64 {
+        size_of::<Control>() as u64 + self.from_segment(0) + self.drafts.iter().sum::<u64>()
+    }
+
+    pub fn from_segment(&self, number: u32) -> u64 {
+        self.segments.range(number..).map(|(_, bytes)| bytes).sum()
+    }
+}
+
+impl Journal {
+    /// Changes the settings that are given, for every handle and for good.
+    pub fn configure(&self, size_limit: Option<u64>, when_full: Option<WhenFull>) -> Result<()> {
+        self.core.check_process()?;
+        let lasting = &self.core.control.lasting;
+        if let Some(bytes) = size_limit {
+            if bytes < MIN_SIZE_LIMIT {
+                fail!(
+                    Invalid,
+                    "a journal's size limit is at least {} MiB",
+                    MIN_SIZE_LIMIT >> 20
+                );
+            }
+            lasting.size_limit.set(bytes);
+        }
+        if let Some(code) = POLICIES
+            .iter()
+            .position(|policy| Some(*policy) == when_full)
+        {
+            lasting.when_full.set(code as u64);
+        }
+        self.core.sync_control()
+    }
+}
+
+impl Core {
+    pub(super) fn size_limit(&self) -> Result<u64> {
+        match self.control.lasting.size_limit.get() {
+            0 => {
+                let disk = os::disk(&self.control_file)
+                    .during("measure the disk of", &self.folder.path)?;
+                Ok((disk.total_bytes / DISK_SHARE).max(MIN_SIZE_LIMIT))
+            }
+            bytes => Ok(bytes),
+        }
+    }
+
+    pub(super) fn when_full(&self) -> WhenFull {
+        let code = self.control.lasting.when_full.get() as usize;
+        POLICIES.get(code).copied().unwrap_or_default()
+    }
+
+    /// Repeats `attempt` while the journal is full, up to the timeout.
+    pub(super) fn wait_for_space<T>(&self, attempt: impl Fn() -> Result<T>) -> Result<T> {
+        let start = Instant::now();
+        loop {
+            match attempt() {
+                Err(error) if error.kind() == ErrorKind::Full && start.elapsed() < self.timeout => {
+                    std::thread::sleep(RETRY_EVERY);
+                }
+                result => return result,
+            }
+        }
+    }
+
+    /// Counts `bytes` as used, if need be at the cost of consumers that can reload.
+    pub(super) fn claim_space(&self, bytes: u64) -> Result<()> {
+        let (used, limit) = (&self.control.live.rare.used_bytes, self.size_limit()?);
+        let claim = || {
+            let grown =
+                |used: u64| Some(used + bytes).filter(|grown| bytes == 0 || *grown <= limit);
+            used.fetch_update(SeqCst, SeqCst, grown).is_ok()
+        };
+        if claim() {
+            return Ok(());
+        }
+        self.sweep()?;
+        let usage = self.recount()?;
+        if let Some(lacking) = (usage.total() + bytes).checked_sub(limit + 1) {
+            let floor = self.lock()?.oldest_segment_to_keep();
+            let mut freed = 0;
+            let mut keep_from = 0;
+            // More than is lacking, so that this is not needed again at once.
+            for (number, bytes) in usage.segments.range(..floor) {
+                if freed <= lacking + limit / 8 {
+                    (freed, keep_from) = (freed + bytes, number + 1);
+                }
+            }
+            if freed > lacking {
+                self.release_before(keep_from, true)?;
+            }
+        }
+        if !claim() {
+            let (journal, mib) = (self.folder.path.display(), limit >> 20);
+            fail!(
+                Full,
+                "the journal {journal} has reached its size limit of {mib} MiB: `tapline journal check` shows who holds the space"
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn return_space(&self, bytes: u64) {
+        let used = &self.control.live.rare.used_bytes;
+        let _ = used.fetch_update(SeqCst, SeqCst, |used| Some(used.saturating_sub(bytes)));
+    }
+
+    pub(super) fn recount(&self) -> Result<Usage> {
+        let mut usage = Usage::default();
+        for entry in self.folder.entries()? {
+            let bytes = self.folder.bytes_of(entry)?;
+            match entry.segment() {
+                Some(number) => *usage.segments.entry(number).or_default() += bytes,
+                None => usage.drafts.push(bytes),
+            }
+        }
+        self.control
+            .live
+            .rare
+            .used_bytes
+            .store(usage.total(), SeqCst);
+        Ok(usage)
+    }
+
+    /// Releases the segments before `number`, as far as nobody needs them. With `evict`,
+    /// consumers that may lose their place do not count.
+    pub(super) fn release_before(&self, number: u32, evict: bool) -> Result<()> {
+        let opening = self.opening_of(number).ok().map(|(_, opening)| opening);
+        let mut appender = self.lock()?;
+        let mut floor = number.min(appender.oldest_undecided_segment().unwrap_or(number));
+        // Recovery must find the last token, which may have been decided after that opening.
+        let last_token_at = self.control.live.last_token_at.get();
+        if opening.is_some_and(|opening| opening.last_token_at < last_token_at) {
+            floor = floor.min(last_token_at.segment());
+        }
+        for consumer in self.control.placed_consumers() {
+            if !(evict && self.may_evict(consumer)) {
+                floor = floor.min(consumer.segment.get() as u32);
+            }
+        }
+        appender.keep_from(floor);
+        drop(appender);
+        self.sweep()
+    }
+
+    fn may_evict(&self, consumer: &ConsumerSlot) -> bool {
+        self.may_drop(consumer.is_rebuildable())
+    }
+
+    fn may_drop(&self, can_be_rebuilt: bool) -> bool {
+        match self.when_full() {
+            WhenFull::Auto => can_be_rebuilt,
+            WhenFull::Reload => true,
+            WhenFull::Refuse => false,
+        }
+    }
+
+    /// Deletes released segments, and what dead handles were writing.
+    pub(super) fn sweep(&self) -> Result<()> {
+        let first = self.control.first_segment();
+        let mut junk = self.folder.entries()?;
+        junk.retain(|entry| match *entry {
+            Entry::Draft { handle, .. } => !self.is_alive(handle),
+            _ => entry.segment() < Some(first),
+        });
+        if junk.iter().any(|entry| entry.segment().is_some()) {
+            // Else a power cut could leave a control file that misses them.
+            self.sync_control()?;
+        }
+        for entry in junk {
+            self.return_space(self.folder.remove(entry)?);
+        }
+        Ok(())
+    }
+}
+
+impl Appender<'_> {
+    /// What must stay even at the size limit.
+    fn oldest_segment_to_keep(&self) -> u32 {
+        let (core, control) = (self.core, &self.core.control);
+        let first = control.first_segment();
+        // A whole journal is all that the first consumer of a host without a scan will ever get.
+        let is_replaceable = core.identity.scannable || first > 1;
+        if control.placed_consumers().next().is_none() && !core.may_drop(is_replaceable) {
+            return first;
+        }
+        let staying = control
+            .placed_consumers()
+            .filter(|consumer| !core.may_evict(consumer));
+        let needed = staying.map(|consumer| consumer.segment.get() as u32);
+        needed
+            .chain(self.oldest_undecided_segment())
+            .fold(control.tail().segment(), u32::min)
+    }
+
+    /// Consumers that needed an earlier segment lose their place.
+    pub(super) fn keep_from(&mut self, number: u32) {
+        let control = &self.core.control;
+        if number > control.first_segment() {
+            control.lasting.first_segment.set(number.into());
+            for consumer in control.placed_consumers() {
+                consumer.lose_place_before(number);
+            }
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! Group commit: one writer syncs for all who wait, in any process.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use super::folder::{CONTROL, Entry, if_found};
+use super::{Core, Journal};
+use crate::error::{During, fail};
+use crate::position::Offset;
+use crate::sys::{futex, lock, os};
+use crate::{ErrorKind, Result, crash_point};
+
+/// The round word is a count above these two bits.
+const LED: u32 = 1;
+const AWAITED: u32 = 2;
+const ROUND: u32 = 4;
+
+/// Leading is a courtesy and not a lock. After this long a follower syncs for itself, so a leader
+/// that is dead or stopped holds nobody up.
+const PATIENCE: Duration = Duration::from_millis(100);
+/// A leader stops waiting for company when none has come for this long.
+const LONGEST_LULL: Duration = Duration::from_micros(50);
+/// By this age the kernel has written a segment out by itself.
+const OLD_MICROS: u64 = 60_000_000;
+
+impl Journal {
+    /// Puts every commit and outcome so far on disk.
+    pub fn sync(&self) -> Result<()> {
+        self.core.check_process()?;
+        self.core.sync_everything()
+    }
+}
+
+impl Core {
+    /// Returns once everything before `end` is on disk.
+    pub fn sync_through(&self, end: Offset) -> Result<()> {
+        crash_point("before-sync");
+        let round = &self.control.live.group.round;
+        let mut waiting_since: Option<(u32, Instant)> = None;
+        loop {
+            let seen = round.load(SeqCst);
+            if self.control.lasting.synced.get() >= end {
+                return Ok(());
+            }
+            self.check_failure()?;
+            let awaited = seen | AWAITED;
+            let since = waiting_since
+                .filter(|(round, _)| *round == awaited)
+                .map(|(_, since)| since);
+            if seen & LED == 0 || since.is_some_and(|since| since.elapsed() >= PATIENCE) {
+                let mine = seen.wrapping_add(ROUND) | LED;
+                if round.compare_exchange(seen, mine, SeqCst, SeqCst).is_ok() {
+                    return self.lead(mine);
+                }
+            } else if seen == awaited
+                || round
+                    .compare_exchange(seen, awaited, SeqCst, SeqCst)
+                    .is_ok()
+            {
+                waiting_since = Some((awaited, since.unwrap_or_else(Instant::now)));
+                futex::wait(round, awaited, PATIENCE);
+            }
+        }
+    }
+
+    fn lead(&self, round: u32) -> Result<()> {
+        let group = &self.control.live.group;
+        self.wait_for_company();
+        let (covered, start) = (group.covered.get(), Instant::now());
+        group.covered.set(group.appended.get());
+        let synced = self.flush(self.control.tail(), false);
+        group.sync_nanos.set(start.elapsed().as_nanos() as u64);
+        group
+            .company
+            .set(group.appended.get().saturating_sub(covered));
+        if group.round.swap(round & !(LED | AWAITED), SeqCst) & AWAITED != 0 {
+            futex::wake_all(&group.round);
+        }
+        synced
+    }
+
+    /// The writers that the last sync released are on their way back. Without this they would
+    /// split into two halves that take turns, each paying for a whole sync.
+    fn wait_for_company(&self) {
+        let group = &self.control.live.group;
+        let expected = group.covered.get() + group.company.get();
+        let mut arrived = group.appended.get();
+        if arrived >= expected {
+            return;
+        }
+        let lull = Duration::from_nanos(group.sync_nanos.get() / 2).min(LONGEST_LULL);
+        let mut last_arrival = Instant::now();
+        while arrived < expected && last_arrival.elapsed() < lull {
+            std::thread::yield_now();
+            if group.appended.get() != arrived {
+                (arrived, last_arrival) = (group.appended.get(), Instant::now());
+            }
+        }
+    }
+
+    /// Also covers outcomes, which are written into frames that may have been synced before.
+    pub fn sync_everything(&self) -> Result<()> {
+        self.flush(self.control.tail(), true)
+    }
+
+    /// Keeps short what recovery must check in a journal that nobody syncs.
+    pub(super) fn sync_old_segments(&self) -> Result<()> {
+        let control = &self.control;
+        let mut next = control
+            .lasting
+            .synced
+            .get()
+            .segment()
+            .max(control.first_segment())
+            + 1;
+        while next < control.tail().segment()
+            && self.opening_of(next + 1)?.0.time + OLD_MICROS < os::now_micros()
+        {
+            self.flush(self.opening_of(next)?.0.next, false)?;
+            next += 1;
+        }
+        Ok(())
+    }
+
+    fn flush(&self, end: Offset, thorough: bool) -> Result<()> {
+        // The kernel reports a failure once per descriptor, so threads must not share a call.
+        let mut last_file = lock(&self.last_synced_file);
+        self.check_failure()?;
+        let (lasting, rare) = (&self.control.lasting, &self.control.live.rare);
+        let from = lasting.synced.get();
+        let spans_segments = thorough || from.segment() < end.segment();
+        if spans_segments {
+            for number in self.oldest_unsynced_segment(from)?..end.segment() {
+                self.sync_entry(Entry::Segment(number))?;
+            }
+        }
+        if rare.last_unsynced_pieces.get() >= from {
+            for entry in self.folder.entries()? {
+                if matches!(entry, Entry::Pieces(frame) if (from..end).contains(&frame)) {
+                    self.sync_entry(entry)?;
+                }
+            }
+        }
+        if spans_segments || rare.last_pieces.get() >= from {
+            let folder = &self.folder.path;
+            self.latch(
+                File::open(folder).during("open", folder)?.sync_all(),
+                folder,
+            )?;
+        }
+        let number = end.segment();
+        let path = || self.folder.path_of(Entry::Segment(number));
+        if last_file.as_ref().is_none_or(|(last, _)| *last != number) {
+            let opened = if_found(File::open(path())).during("open", &path())?;
+            self.folder.verify()?;
+            *last_file = opened.map(|file| (number, file));
+        }
+        match last_file.as_ref().map(|(_, file)| file.sync_data()) {
+            Some(Ok(())) => {}
+            Some(failed) => self.latch(failed, &path())?,
+            None if number < self.control.first_segment() => {}
+            None => return Err(self.missing(number)),
+        }
+        self.check_failure()?;
+        lasting.synced.0.fetch_max(end.0, SeqCst);
+        if self.control.live.protocol.is_anyone_asleep() {
+            self.ring();
+        }
+        Ok(())
+    }
+
+    /// Recovery starts at the oldest transaction that was undecided when the last synced segment
+    /// was opened. So the outcomes since then must be on disk before that segment changes.
+    pub(super) fn oldest_unsynced_segment(&self, synced: Offset) -> Result<u32> {
+        let oldest = match self.opening_of(synced.segment()) {
+            Ok((_, opening)) => opening.undecided_from,
+            Err(error) if matches!(error.kind(), ErrorKind::Lost | ErrorKind::Damaged) => {
+                synced.segment()
+            }
+            Err(error) => return Err(error),
+        };
+        Ok(oldest.max(self.control.first_segment()))
+    }
+
+    /// A file that has been released needs no sync.
+    fn sync_entry(&self, entry: Entry) -> Result<()> {
+        let path = self.folder.path_of(entry);
+        let file = if_found(File::open(&path)).during("open", &path)?;
+        file.map_or(Ok(()), |file| self.sync_file(&file, &path))
+    }
+
+    pub(super) fn sync_control(&self) -> Result<()> {
+        self.sync_file(&self.control_file, &self.folder.path.join(CONTROL))
+    }
+
+    pub(super) fn sync_file(&self, file: &File, path: &Path) -> Result<()> {
+        self.latch(file.sync_data(), path)
+    }
+
+    /// After a failure the kernel may have dropped the pages, and a second sync would succeed
+    /// without them. So the first failure stops every writer.
+    fn latch(&self, synced: io::Result<()>, path: &Path) -> Result<()> {
+        let Err(cause) = synced else { return Ok(()) };
+        log::error!("cannot sync {}: {cause}", path.display());
+        self.control
+            .lasting
+            .failed
+            .set(cause.raw_os_error().unwrap_or(libc::EIO) as u64);
+        self.ring();
+        self.check_failure()
+    }
+
+    #[inline]
+    pub fn check_failure(&self) -> Result<()> {
+        match self.control.lasting.failed.get() {
+            0 => Ok(()),
+            errno => fail!(
+                Failed,
+                "a sync of the journal {} failed: {}; check the disk, close the journal in every process and open it again",
+                self.folder.path.display(),
+                io::Error::from_raw_os_error(errno as i32)
+            ),
+        }
+    }
+}
