@@ -1,0 +1,32 @@
+//! The consumer: applies the transactions of a journal to a target, exactly once and in order.
+//!
+//! [`replicate`] runs two threads. One reads the journal, decodes its changes into rows and plans
+//! them as sets; the other applies those sets to the [`Target`](target::Target), many whole
+//! transactions to a commit.
+
+mod apply;
+mod changes;
+pub mod decode;
+mod error;
+mod feed;
+mod history;
+pub mod initial_state;
+mod pipeline;
+mod plan;
+mod progress;
+mod schema;
+pub mod selection;
+pub mod source;
+mod stop;
+pub mod target;
+mod url;
+mod value;
+
+pub use changes::{Action, Changes, Row};
+pub use error::{Error, ErrorKind, Result};
+pub use pipeline::{Options, Outcome, replicate, replicate_with};
+pub use progress::{Counters, Event, Loading, Progress, Reason};
+pub use schema::{Column, ColumnType, Hints, Schema, Shape, Storage};
+pub use stop::Stop;
+pub use url::{SourceUrl, TargetUrl};
+pub use value::{Date, Decimal, Time, Value};

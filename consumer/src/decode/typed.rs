@@ -1,0 +1,227 @@
+//! Typed rows, in which each value carries its own type.
+
+use tapline::{Table, Values};
+
+use super::Decoder;
+use crate::changes::Certainty;
+use crate::{Action, Changes, Column, ColumnType, Error, ErrorKind, Hints, Result, Row};
+use crate::{Schema, Storage, Value};
+
+pub(super) struct Typed {
+    schema: [Schema; 1],
+    in_key: Vec<bool>,
+    /// How many columns there are up to the last of the key.
+    key_width: usize,
+}
+
+impl Typed {
+    pub(super) fn new(table: &Table, columns: &[tapline::Column]) -> Self {
+        let key = in_order(columns, |column| column.key);
+        let key_width = key.iter().max().map_or(0, |last| last + 1);
+        let in_key = columns.iter().map(|column| column.key.is_some()).collect();
+        let schema = Schema {
+            name: table.name.clone(),
+            hints: hints(table, columns),
+            columns: columns.iter().map(column).collect(),
+            key,
+        };
+        Self {
+            schema: [schema],
+            in_key,
+            key_width,
+        }
+    }
+
+    #[inline]
+    fn row(&self, image: &[u8], out: &mut Changes) -> Result<Row> {
+        let columns = self.schema[0].columns.len();
+        let row = out.row(columns);
+        let mut values = Values::new(image);
+        for column in 0..columns {
+            out.set(row, column, self.next(&mut values)?);
+        }
+        self.check_end(&values)?;
+        Ok(row)
+    }
+
+    fn complete_row(&self, image: Option<&[u8]>, out: &mut Changes, lack: &str) -> Result<Row> {
+        let row = self.row(image.ok_or_else(|| self.misfit(lack))?, out)?;
+        if !out.is_complete(row) {
+            return Err(self.misfit(lack));
+        }
+        Ok(row)
+    }
+
+    #[inline(always)]
+    fn next<'a>(&self, values: &mut Values<'a>) -> Result<Value<'a>> {
+        match values.next() {
+            Some(Ok(value)) => Ok(value.into()),
+            Some(Err(error)) => Err(self.misfit(&format!("is malformed ({error})"))),
+            None => Err(self.misfit("has fewer values than the table has columns")),
+        }
+    }
+
+    /// The key and the values that differ, which is all that an exact target needs.
+    ///
+    /// `None` means that the key differs.
+    fn difference(&self, before: &[u8], after: &[u8], out: &mut Changes) -> Result<Option<Row>> {
+        let row = out.row(self.in_key.len());
+        let (mut before, mut after) = (Values::new(before), Values::new(after));
+        for (column, &in_key) in self.in_key.iter().enumerate() {
+            let (old, new) = (self.next(&mut before)?, self.next(&mut after)?);
+            let value = match (old, new) {
+                (_, Value::Unchanged) if in_key => old,
+                (Value::Unchanged, _) => new,
+                _ => match (is_same(old, new), in_key) {
+                    (true, false) => Value::Unchanged,
+                    (false, true) => return Ok(None),
+                    _ => new,
+                },
+            };
+            out.set(row, column, value);
+        }
+        self.check_end(&after)?;
+        Ok(Some(row))
+    }
+
+    fn check_end(&self, values: &Values<'_>) -> Result<()> {
+        match values.rest() {
+            [] => Ok(()),
+            _ => Err(self.misfit("has more values than the table has columns")),
+        }
+    }
+
+    fn check_key(&self, row: Row, out: &Changes) -> Result<()> {
+        let mut key = self.schema[0].key.iter();
+        if key.any(|&column| matches!(out.get(row, column), Value::Unchanged)) {
+            return Err(self.misfit("lacks its key"));
+        }
+        Ok(())
+    }
+
+    /// A row of a table without a key is found by all its values.
+    fn keyless_row(&self, before: Option<&[u8]>, out: &mut Changes) -> Result<Row> {
+        let lack = "lacks a whole before image, which a table without a key needs";
+        self.complete_row(before, out, lack)
+    }
+
+    #[cold]
+    fn misfit(&self, fault: &str) -> Error {
+        let message = format!("a change to {:?} {fault}", self.schema[0].name);
+        Error::new(ErrorKind::Record, message)
+    }
+}
+
+impl Decoder for Typed {
+    fn schemas(&self) -> &[Schema] {
+        &self.schema
+    }
+
+    fn insert(&mut self, _isn: u64, after: &[u8], out: &mut Changes) -> Result<()> {
+        let row = self.complete_row(Some(after), out, "inserts a row with an unchanged value")?;
+        out.emit(0, Action::Insert, row);
+        Ok(())
+    }
+
+    fn update(
+        &mut self,
+        _isn: u64,
+        before: Option<&[u8]>,
+        after: &[u8],
+        out: &mut Changes,
+    ) -> Result<()> {
+        let key = &self.schema[0].key;
+        if let Some(before) = before
+            && !key.is_empty()
+            && out.certainty() == Certainty::Exact
+            && let Some(row) = self.difference(before, after, out)?
+        {
+            self.check_key(row, out)?;
+            out.emit(0, Action::Update, row);
+            return Ok(());
+        }
+        // The row may have to be made anew, so it gets all the values that are known.
+        let row = self.row(after, out)?;
+        let old = match before {
+            _ if key.is_empty() => self.keyless_row(before, out)?,
+            Some(before) => self.row(before, out)?,
+            None => row,
+        };
+        out.fill(row, old);
+        out.fill(old, row);
+        self.check_key(row, out)?;
+        let stays = |&column: &usize| is_same(out.get(old, column), out.get(row, column));
+        match !key.is_empty() && key.iter().all(stays) {
+            true => out.emit(0, Action::Update, row),
+            false => out.emit_move(0, old, row),
+        }
+        Ok(())
+    }
+
+    fn delete(&mut self, _isn: u64, before: Option<&[u8]>, out: &mut Changes) -> Result<()> {
+        if self.key_width == 0 {
+            let row = self.keyless_row(before, out)?;
+            out.emit(0, Action::Delete, row);
+            return Ok(());
+        }
+        let row = out.row(self.key_width);
+        let mut values = Values::new(before.ok_or_else(|| self.misfit("lacks its key"))?);
+        for (column, &in_key) in self.in_key[..self.key_width].iter().enumerate() {
+            let value = self.next(&mut values)?;
+            if in_key {
+                out.set(row, column, value);
+            }
+        }
+        self.check_key(row, out)?;
+        out.emit(0, Action::Delete, row);
+        Ok(())
+    }
+}
+
+/// Unlike `==`, this tells 0.0 from -0.0.
+#[inline(always)]
+fn is_same(a: Value<'_>, b: Value<'_>) -> bool {
+    match (a, b) {
+        (Value::Real(a), Value::Real(b)) => a.to_bits() == b.to_bits(),
+        _ => a == b,
+    }
+}
+
+fn column(column: &tapline::Column) -> Column {
+    Column {
+        name: column.name.clone(),
+        kind: ColumnType::Declared(column.declared_type.clone()),
+        id: Some(column.id),
+        collation: column.attribute("collation").map(str::to_owned),
+        default: Value::Null,
+    }
+}
+
+fn hints(table: &Table, columns: &[tapline::Column]) -> Hints {
+    if table.attribute("engine") != Some("sqlite") {
+        return Hints::default();
+    }
+    let storage = match columns.iter().find_map(|column| column.attribute("rowid")) {
+        Some("hidden") => Storage::HiddenRowid,
+        Some(_) => Storage::RowidAlias,
+        None if table.attribute("without_rowid") == Some("1") => Storage::WithoutRowid,
+        None => Storage::Indexed,
+    };
+    Hints {
+        sqlite: Some(storage),
+        number: Some(table.number),
+        strict: table.attribute("strict") == Some("1"),
+        declared_key: in_order(columns, |c| c.attribute("primary_key")?.parse().ok()),
+    }
+}
+
+/// The indexes of the columns that have a place, in the order of their places.
+fn in_order(
+    columns: &[tapline::Column],
+    place: impl Fn(&tapline::Column) -> Option<u16>,
+) -> Vec<usize> {
+    let mut indexes: Vec<usize> = (0..columns.len()).collect();
+    indexes.retain(|&index| place(&columns[index]).is_some());
+    indexes.sort_by_key(|&index| place(&columns[index]));
+    indexes
+}

@@ -1,0 +1,102 @@
+//! Errors that name the cause and the next step. They hold no row values but keys.
+
+/// The result of anything that the consumer does.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, for callers that act on it.
+#[derive(Clone, Copy, Debug, Eq, PartialEq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A URL, an option or a table pattern is wrong.
+    Invalid,
+    /// The source cannot be opened or read.
+    Source,
+    /// The journal cannot be opened or read.
+    Journal,
+    /// The journal is damaged.
+    Damaged,
+    /// The journal does not hold the position asked for.
+    Lost,
+    /// A record does not fit its definition.
+    Record,
+    /// The target cannot be opened or written.
+    Target,
+    /// A condition that passes by itself, such as a lock. The consumer waits and starts again.
+    Unavailable,
+    /// The target is the source, or a part of it.
+    SameDatabase,
+    /// Another consumer feeds the target from this source.
+    SecondConsumer,
+    /// A target table holds rows that this source did not put there.
+    Occupied,
+    /// A target table cannot take the source's rows.
+    Mismatch,
+    /// The target lacks a row that the source updated or deleted.
+    RowMissing,
+    /// The target refused a row, or could not store it exactly.
+    RowRejected,
+    /// The target holds transactions that the source has lost.
+    SourceRewound,
+    /// Changes are missing, and the source offers no scan to reload from.
+    Gap,
+}
+
+/// A failure. It displays its cause; [`Error::next_step`] says what to do about it.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}", .0.message)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    next_step: Option<String>,
+}
+
+impl Error {
+    /// An error with no next step.
+    #[cold]
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new(Details {
+            kind,
+            message: message.into(),
+            next_step: None,
+        }))
+    }
+
+    /// Says what the operator should do.
+    #[must_use]
+    pub fn with_next_step(mut self, next_step: impl Into<String>) -> Self {
+        self.0.next_step = Some(next_step.into());
+        self
+    }
+
+    /// Appends where it happened.
+    pub(crate) fn at(mut self, place: impl std::fmt::Display) -> Self {
+        self.0.message = format!("{}, {place}", self.0.message);
+        self
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// What the operator should do, where that is known.
+    pub fn next_step(&self) -> Option<&str> {
+        self.0.next_step.as_deref()
+    }
+}
+
+impl From<tapline::Error> for Error {
+    fn from(error: tapline::Error) -> Self {
+        let kind = match error.kind() {
+            tapline::ErrorKind::Damaged => ErrorKind::Damaged,
+            tapline::ErrorKind::Lost => ErrorKind::Lost,
+            tapline::ErrorKind::Busy => ErrorKind::Unavailable,
+            _ => ErrorKind::Journal,
+        };
+        Self::new(kind, error.to_string())
+    }
+}

@@ -1,0 +1,462 @@
+//! The reading thread: turns the journal, and scans where they are needed, into batches.
+//!
+//! It marks a boundary only where the target's tables show a state that the source had. A reload
+//! therefore lies within one target transaction, from the change that calls for it to the end of
+//! its span. If it is cut short the target is back before that change, and meets it again.
+
+mod load;
+mod outbox;
+mod tables;
+mod without_scan;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tapline::{Change, Journal, Layout, Operation, Position, Reader, Table};
+
+use crate::changes::Certainty;
+use crate::decode::decoder;
+use crate::history::Start;
+use crate::selection::Selection;
+use crate::source::Source;
+use crate::target::{Checkpoint, Claim, Holdings, Setup};
+use crate::{Action, Error, ErrorKind, Event, Progress, Reason, Result, Schema};
+pub(crate) use outbox::{Inbox, Outbox, channel};
+pub(crate) use tables::collision;
+use tables::{State, Tables, Version};
+
+/// A writer's death wakes nobody, so a prepared transaction is looked at again this often.
+const DOUBT_INTERVAL: Duration = Duration::from_millis(100);
+/// Nor does a change to the schema, or the removal of the journal's folder.
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+/// An undecided transaction is reported once it has held the consumer up for this long.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// Why the reading thread has ended.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Ending {
+    /// All that was asked for has been sent.
+    Finished,
+    /// The applying thread has ended, or the source has changed. A new session may go on.
+    Closed,
+    /// The journal cannot be followed further from here.
+    Break(Reason),
+}
+
+pub(crate) struct Settings {
+    pub selection: Selection,
+    /// The journal's end when the consumer started.
+    pub goal: Position,
+    pub once: bool,
+    pub replace: bool,
+    pub certainty: Certainty,
+}
+
+pub(crate) struct Feed {
+    journal: Journal,
+    offers_scan: bool,
+    settings: Settings,
+    progress: Progress,
+    outbox: Outbox,
+    tables: Tables,
+    /// The position of the transaction being read, or else of the last frame passed.
+    position: Position,
+    token: u64,
+    transaction: Transaction,
+    /// The last boundary, unless something has been set up since.
+    marked: Option<Checkpoint>,
+    /// Tables that must be scanned before the next boundary.
+    stale: VecDeque<(usize, Reason)>,
+    /// Tables that the target does not show yet, so that each may be committed by itself.
+    new: VecDeque<usize>,
+    /// Tables that the target holds, and that the source did not have at the start.
+    vanished: Vec<usize>,
+    /// The end of the last span. There is no boundary before it.
+    hold_until: Position,
+    caught_up: bool,
+    hold_up: HoldUp,
+    next_look: Instant,
+}
+
+/// The wait at a prepared transaction.
+#[derive(Default)]
+struct HoldUp {
+    waited: Duration,
+    looked_at: Duration,
+    is_reported: bool,
+}
+
+#[derive(Default)]
+struct Transaction {
+    token: u64,
+    commit_time: u64,
+    changes_source: bool,
+    changes_target: bool,
+}
+
+impl Feed {
+    pub fn new(
+        source: &dyn Source,
+        start: &Start,
+        holdings: Holdings,
+        settings: Settings,
+        progress: Progress,
+        outbox: Outbox,
+    ) -> Self {
+        let position = start.reader.position();
+        Self {
+            journal: source.journal().clone(),
+            offers_scan: source.offers_scan(),
+            marked: holdings.checkpoint,
+            tables: Tables::new(holdings, settings.selection.clone()),
+            settings,
+            progress,
+            outbox,
+            position,
+            token: start.token,
+            transaction: Transaction::default(),
+            stale: VecDeque::new(),
+            new: VecDeque::new(),
+            vanished: Vec::new(),
+            hold_until: position,
+            caught_up: false,
+            hold_up: HoldUp::default(),
+            next_look: Instant::now() + LOOK_INTERVAL,
+        }
+    }
+
+    /// Runs until there is a reason to end. Whole transactions are sent even after an error.
+    pub fn run(mut self, source: &mut dyn Source, mut start: Start) -> Result<Ending> {
+        let ending = (self.survey(source, start.reload))
+            .and_then(|()| self.follow(source, &mut start.reader));
+        self.outbox.send_last();
+        match ending {
+            Err(error) if error.kind() == ErrorKind::Lost => Ok(Ending::Break(Reason::LostPlace)),
+            ending => ending,
+        }
+    }
+
+    /// Compares what the target holds with what is wanted of the source.
+    fn survey(&mut self, source: &mut dyn Source, reload: Option<Reason>) -> Result<()> {
+        for index in 0..self.tables.all.len() {
+            let table = &self.tables.all[index];
+            if table.state == State::Ignored {
+                if table.is_current() {
+                    let table = table.name.clone();
+                    self.outbox.report_at_commit(Event::LeftBehind { table });
+                }
+                self.abandon(index);
+            }
+        }
+        match self.offers_scan {
+            true => self.survey_scans(source, reload),
+            false => self.survey_without_scan(reload),
+        }
+    }
+
+    fn follow(&mut self, source: &mut dyn Source, reader: &mut Reader) -> Result<Ending> {
+        let mut between = true;
+        loop {
+            if between && let Some(ending) = self.between_transactions(source)? {
+                return Ok(ending);
+            }
+            if std::mem::take(&mut between) && self.source_has_changed(source)? {
+                return Ok(Ending::Closed);
+            }
+            match reader.next()? {
+                Some(tapline::Event::Begin(transaction)) => {
+                    self.position = transaction.position;
+                    self.outbox.set_origin(Some(transaction.position));
+                    self.transaction = Transaction {
+                        token: transaction.token,
+                        commit_time: transaction.commit_time,
+                        ..Transaction::default()
+                    };
+                }
+                Some(tapline::Event::Change(change)) => {
+                    self.change(&change)?;
+                    if self.outbox.send_if_full() && self.outbox.is_closed() {
+                        return Ok(Ending::Closed);
+                    }
+                }
+                Some(tapline::Event::End(position)) => {
+                    self.end_transaction(position);
+                    between = true;
+                }
+                Some(tapline::Event::Gap(gap)) => {
+                    let cause = gap.cause.to_string();
+                    self.progress.report(Event::Gap { cause });
+                    if self.offers_scan {
+                        return Ok(Ending::Break(Reason::Gap));
+                    }
+                    self.pass_gap(&gap)?;
+                    between = true;
+                }
+                None => {
+                    if reader.position() > self.position {
+                        self.position = reader.position();
+                    } else {
+                        self.wait(source, reader)?;
+                    }
+                    between = true;
+                }
+            }
+        }
+    }
+
+    /// Scans what waits for it, and marks a boundary if this is one.
+    #[inline]
+    fn between_transactions(&mut self, source: &mut dyn Source) -> Result<Option<Ending>> {
+        loop {
+            while let Some((index, reason)) = self.stale.pop_front() {
+                self.load(source, index, reason)?;
+            }
+            if self.outbox.is_closed() {
+                return Ok(Some(Ending::Closed));
+            }
+            if self.position < self.hold_until {
+                return Ok(None);
+            }
+            let arrives =
+                !self.caught_up && self.new.is_empty() && self.position >= self.settings.goal;
+            if arrives {
+                match self.offers_scan {
+                    true => self.drop_vanished_tables(source)?,
+                    false => self.create_quiet_tables(source)?,
+                }
+                self.caught_up = true;
+                self.outbox.report_at_commit(Event::CaughtUp);
+                self.marked = None;
+            }
+            let checkpoint = Checkpoint {
+                journal: self.journal.id(),
+                position: self.position,
+                token: self.token,
+            };
+            if self.marked.replace(checkpoint) != Some(checkpoint) {
+                self.outbox.boundary(checkpoint);
+            }
+            match self.new.pop_front() {
+                Some(index) => self.stale.push_back((index, Reason::New)),
+                None => return Ok((arrives && self.settings.once).then_some(Ending::Finished)),
+            }
+        }
+    }
+
+    fn end_transaction(&mut self, position: Position) {
+        self.position = position;
+        // A source that has lost nothing but fences has lost nothing.
+        if self.transaction.changes_source && self.transaction.token != 0 {
+            self.token = self.transaction.token;
+        }
+        self.outbox.tally.transactions += u64::from(self.transaction.changes_target);
+        self.outbox.tally.last_commit_time = self.transaction.commit_time;
+        self.hold_up = HoldUp::default();
+    }
+
+    /// Sleeps until the journal may hold more.
+    fn wait(&mut self, source: &mut dyn Source, reader: &mut Reader) -> Result<()> {
+        self.outbox.send();
+        if !reader.waits_at_prepare() {
+            reader.wait(LOOK_INTERVAL);
+            return Ok(());
+        }
+        let asleep = Instant::now();
+        reader.wait(DOUBT_INTERVAL);
+        self.hold_up.waited += asleep.elapsed();
+        self.settle(source)
+    }
+
+    /// Whether the source or its journal is no longer the one that this session began with.
+    fn source_has_changed(&mut self, source: &mut dyn Source) -> Result<bool> {
+        if Instant::now() < self.next_look {
+            return Ok(false);
+        }
+        self.next_look = Instant::now() + LOOK_INTERVAL;
+        let found = Journal::open(self.journal.dir(), &tapline::Options::default());
+        if !found.is_ok_and(|found| found.id() == self.journal.id()) {
+            return Ok(true);
+        }
+        // A load is not thrown away for a change that can as well be followed after it.
+        Ok(self.position >= self.hold_until && source.poll()?)
+    }
+
+    /// Has the source decide what a dead writer left in doubt. Time never decides it.
+    fn settle(&mut self, source: &mut dyn Source) -> Result<()> {
+        if self.hold_up.waited < self.hold_up.looked_at + DOUBT_INTERVAL {
+            return Ok(());
+        }
+        self.hold_up.looked_at = self.hold_up.waited;
+        let doubt = self.journal.in_doubt()?.first().map(|doubt| doubt.token);
+        if doubt.is_some() {
+            match source.fence() {
+                // The writer that holds the lock settles it by committing, or else the next try.
+                Err(error) if error.kind() == ErrorKind::Unavailable => {}
+                fenced => fenced?,
+            }
+        }
+        if self.hold_up.waited >= PATIENCE && !self.hold_up.is_reported {
+            self.hold_up.is_reported = true;
+            let reason = match doubt {
+                Some(token) => format!(
+                    "the transaction with token {token} is in doubt, until the host says whether \
+                     it committed"
+                ),
+                None => "a writer has prepared a transaction, and has not ended it".to_owned(),
+            };
+            self.progress.report(Event::Waiting { reason });
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn change(&mut self, change: &Change<'_>) -> Result<()> {
+        self.transaction.changes_source = true;
+        let index = self.tables.index(&change.table.name);
+        // It may be renamed back before anybody looks, and would then lack this change.
+        if self.offers_scan
+            && let Some(other) = self.tables.renamed_from(index, change.table.number)
+            && self.tables.all[other]
+                .certainty(self.position, Certainty::Exact)
+                .is_some()
+        {
+            self.reload(other, Reason::Redefined)?;
+        }
+        let table = &self.tables.all[index];
+        let Some(certainty) = table.certainty(self.position, self.settings.certainty) else {
+            return Ok(());
+        };
+        if change.operation == Operation::Reload {
+            return self.reload(index, Reason::Requested);
+        }
+        let in_use = table.versions.last();
+        if !in_use.is_some_and(|version| Arc::ptr_eq(&version.definition, change.table))
+            && !self.adopt(index, change.table)?
+        {
+            return Ok(());
+        }
+        let version = self.tables.all[index].versions.last_mut();
+        let version = version.expect("adopted above");
+        decode(version, change, certainty, &mut self.outbox)
+            .map_err(|error| error.at(format_args!("in the transaction at {}", self.position)))?;
+        self.transaction.changes_target |= change.operation != Operation::Define;
+        if certainty == Certainty::MayHave && std::mem::take(&mut self.outbox.changes().spoils_scan)
+        {
+            return self.reload(index, Reason::ChangedDuringScan);
+        }
+        Ok(())
+    }
+
+    /// Makes a definition the one in use, and tells whether its changes can be applied now.
+    #[cold]
+    fn adopt(&mut self, index: usize, definition: &Arc<Table>) -> Result<bool> {
+        let versions = &mut self.tables.all[index].versions;
+        if !versions.is_empty() {
+            // The planner takes the same table under two definitions for two tables.
+            self.outbox.barrier();
+        }
+        if let Some(known) = versions.iter().position(|v| v.definition == *definition) {
+            let mut version = versions.remove(known);
+            version.definition = Arc::clone(definition);
+            versions.push(version);
+            return Ok(true);
+        }
+        let decoder = decoder(definition)?;
+        let schemas = decoder.schemas();
+        if !self.offers_scan {
+            self.alter_in_place(index, schemas)?;
+        } else if !self.tables.all[index].holds(schemas) {
+            let reason = self.tables.all[index].reason_to_load();
+            return self.reload(index, reason).map(|()| false);
+        }
+        let first_table = self.add_tables(schemas);
+        self.tables.all[index].versions.push(Version {
+            definition: Arc::clone(definition),
+            decoder,
+            first_table,
+        });
+        Ok(true)
+    }
+
+    /// The target's rows of a table can no longer be trusted.
+    fn reload(&mut self, index: usize, reason: Reason) -> Result<()> {
+        if !self.offers_scan {
+            return self.start_over(index, reason);
+        }
+        self.tables.all[index].state = State::Pending;
+        self.stale.push_back((index, reason));
+        Ok(())
+    }
+
+    fn add_tables(&mut self, schemas: &[Schema]) -> u32 {
+        let constrained = |table: &str| self.tables.is_constrained(table);
+        self.outbox.add_tables(schemas, constrained)
+    }
+
+    fn claim(&self, index: usize, schema: &Schema) -> Claim {
+        Claim {
+            schema: schema.clone(),
+            source_table: self.tables.all[index].name.clone(),
+            overwrite: self.settings.replace,
+        }
+    }
+
+    fn set_up(&mut self, setup: Setup) {
+        self.outbox.set_up(setup);
+        self.marked = None;
+    }
+
+    /// Stops keeping a table up. The target keeps its rows.
+    fn abandon(&mut self, index: usize) {
+        for held in self.tables.release(index) {
+            if held.current {
+                self.set_up(Setup::Abandon(held.name));
+            }
+        }
+    }
+}
+
+#[inline]
+fn decode(
+    version: &mut Version,
+    change: &Change<'_>,
+    certainty: Certainty,
+    outbox: &mut Outbox,
+) -> Result<()> {
+    let tally = &mut outbox.tally;
+    match change.operation {
+        Operation::Insert => tally.inserts += 1,
+        Operation::Update => tally.updates += 1,
+        Operation::Delete => tally.deletes += 1,
+        _ => {}
+    }
+    let (decoder, isn, out) = (&mut version.decoder, change.isn, outbox.changes());
+    out.route(version.first_table, certainty);
+    // A record's before image says which child rows the target has only if the target is exact.
+    let by_isn = certainty != Certainty::Exact && matches!(change.table.layout, Layout::Fdt { .. });
+    let before = change.before.filter(|_| !by_isn);
+    let after = || {
+        let message = || format!("a change to {:?} has no after image", change.table.name);
+        (change.after).ok_or_else(|| Error::new(ErrorKind::Record, message()))
+    };
+    let first_row = out.entries.len();
+    match change.operation {
+        Operation::Insert if by_isn && certainty == Certainty::MayHave => {
+            decoder.update(isn, None, after()?, out)?;
+        }
+        Operation::Insert => decoder.insert(isn, after()?, out)?,
+        Operation::Update => decoder.update(isn, before, after()?, out)?,
+        Operation::Delete => decoder.delete(isn, before, out)?,
+        Operation::Truncate => {
+            let nothing = out.row(0);
+            (0..decoder.schemas().len()).for_each(|t| out.emit(t, Action::Truncate, nothing));
+        }
+        Operation::Reload | Operation::Define => {}
+    }
+    // Without a key, nothing tells whether a scanned row already shows this change.
+    if certainty == Certainty::MayHave && out.entries.len() > first_row {
+        out.spoils_scan |= decoder.schemas().iter().any(|schema| schema.key.is_empty());
+    }
+    Ok(())
+}

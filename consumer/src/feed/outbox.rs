@@ -1,0 +1,194 @@
+//! Gathers decoded changes into batches, and hands them to the thread that applies them.
+
+use std::sync::Arc;
+
+use tapline::Position;
+use tokio::sync::mpsc;
+
+use crate::plan::{Batch, Planner, Step, Tally};
+use crate::target::{Checkpoint, Destination, Setup};
+use crate::{Changes, Event, Schema};
+
+/// A batch is sent at the first end of a transaction after it has reached this size.
+const BATCH_BYTES: usize = 4 << 20;
+/// Or at once on reaching this, which is what keeps memory flat.
+const MAX_BATCH_BYTES: usize = 2 * BATCH_BYTES;
+/// Or after so many transactions, which may all be empty.
+const MAX_BATCH_TRANSACTIONS: usize = 1 << 16;
+/// So many batches wait while one is applied and one is gathered.
+const WAITING_BATCHES: usize = 2;
+
+pub(crate) struct Outbox {
+    batch: Batch,
+    planner: Planner,
+    /// How many of the batch's changes have been planned.
+    planned: usize,
+    /// The last state that may be committed, and how many of the batch's changes lead to it.
+    boundary: Option<(Checkpoint, usize)>,
+    boundaries: usize,
+    /// What leads up to the boundary, and what has come since.
+    before_boundary: Tally,
+    pub tally: Tally,
+    sender: mpsc::Sender<Batch>,
+    used: mpsc::UnboundedReceiver<Batch>,
+}
+
+/// The applying thread's end.
+pub(crate) struct Inbox {
+    pub batches: mpsc::Receiver<Batch>,
+    used: mpsc::UnboundedSender<Batch>,
+}
+
+pub(crate) fn channel(one_by_one: bool) -> (Outbox, Inbox) {
+    let (sender, batches) = mpsc::channel(WAITING_BATCHES);
+    let (give_back, used) = mpsc::unbounded_channel();
+    let mut planner = Planner::default();
+    planner.one_by_one = one_by_one;
+    let outbox = Outbox {
+        batch: Batch::default(),
+        planner,
+        planned: 0,
+        boundary: None,
+        boundaries: 0,
+        before_boundary: Tally::default(),
+        tally: Tally::default(),
+        sender,
+        used,
+    };
+    let used = give_back;
+    (outbox, Inbox { batches, used })
+}
+
+impl Inbox {
+    /// Lets a batch's memory be used again, unless a large value has bloated it.
+    pub fn give_back(&self, batch: Batch) {
+        if batch.changes.size_bytes() <= 2 * MAX_BATCH_BYTES {
+            let _ = self.used.send(batch);
+        }
+    }
+}
+
+impl Outbox {
+    #[inline]
+    pub fn changes(&mut self) -> &mut Changes {
+        &mut self.batch.changes
+    }
+
+    /// Whether the applying thread has ended, so that nothing sent will arrive.
+    #[inline]
+    pub fn is_closed(&self) -> bool {
+        self.sender.is_closed()
+    }
+
+    /// Registers target tables, and gives the number of the first.
+    pub fn add_tables(&mut self, schemas: &[Schema], constrained: impl Fn(&str) -> bool) -> u32 {
+        let tables = &mut self.planner.tables;
+        let first = tables.len();
+        tables.extend((first..).zip(schemas).map(|(id, schema)| {
+            Arc::new(Destination {
+                id,
+                schema: schema.clone(),
+                constrained: constrained(&schema.name),
+            })
+        }));
+        first as u32
+    }
+
+    /// Says where the changes that follow come from: a transaction, or else a scan.
+    #[inline]
+    pub fn set_origin(&mut self, transaction: Option<Position>) {
+        if self.planner.one_by_one {
+            self.send();
+        }
+        self.batch.transaction = transaction;
+    }
+
+    /// Reports an event once what has been gathered so far is committed.
+    pub fn report_at_commit(&mut self, event: Event) {
+        self.tally.events.push(event);
+    }
+
+    /// Notes that the changes so far lead to a state that may be committed.
+    #[inline]
+    pub fn boundary(&mut self, checkpoint: Checkpoint) {
+        self.boundary = Some((checkpoint, self.batch.changes.entries.len()));
+        self.before_boundary.absorb(&mut self.tally);
+        self.boundaries += 1;
+        if self.batch.changes.size_bytes() >= BATCH_BYTES
+            || self.boundaries >= MAX_BATCH_TRANSACTIONS
+        {
+            self.send();
+        }
+    }
+
+    /// Keeps later changes from being collapsed with, or moved before, those so far.
+    pub fn barrier(&mut self) {
+        self.plan_to_boundary();
+        self.plan_to(self.batch.changes.entries.len());
+    }
+
+    pub fn set_up(&mut self, setup: Setup) {
+        self.barrier();
+        self.batch.steps.push(Step::SetUp(Box::new(setup)));
+    }
+
+    /// Sends the batch if it is of a good size.
+    pub fn send_if_ample(&mut self) {
+        if self.batch.changes.size_bytes() >= BATCH_BYTES {
+            self.send();
+        }
+    }
+
+    /// Sends the batch if it can take no more, and tells whether it did.
+    #[inline]
+    pub fn send_if_full(&mut self) -> bool {
+        let full = self.batch.changes.size_bytes() >= MAX_BATCH_BYTES;
+        if full {
+            self.send();
+        }
+        full
+    }
+
+    /// Sends all that there is. This waits while the target is behind.
+    pub fn send(&mut self) {
+        self.barrier();
+        self.send_planned();
+    }
+
+    /// Sends what leads up to the last boundary, and drops the rest.
+    pub fn send_last(mut self) {
+        self.plan_to_boundary();
+        let is_commit = |step: &Step| matches!(step, Step::Commit(_));
+        let last_commit = self.batch.steps.iter().rposition(is_commit);
+        self.batch.steps.truncate(last_commit.map_or(0, |n| n + 1));
+        self.send_planned();
+    }
+
+    fn plan_to_boundary(&mut self) {
+        if let Some((checkpoint, changes)) = self.boundary.take() {
+            self.plan_to(changes);
+            let tally = std::mem::take(&mut self.before_boundary);
+            let commit = Step::Commit(Box::new((checkpoint, tally)));
+            self.batch.steps.push(commit);
+        }
+    }
+
+    fn plan_to(&mut self, end: usize) {
+        self.planner.plan(&mut self.batch, self.planned..end);
+        self.planned = end;
+    }
+
+    fn send_planned(&mut self) {
+        if !self.batch.steps.is_empty() {
+            let mut next = self.used.try_recv().unwrap_or_default();
+            next.transaction = self.batch.transaction;
+            // It fails only if the applying thread has ended, which `is_closed` tells.
+            let _ = (self.sender).blocking_send(std::mem::replace(&mut self.batch, next));
+        }
+        self.batch.changes.clear();
+        self.batch.planned.clear();
+        self.batch.steps.clear();
+        self.planned = 0;
+        self.boundaries = 0;
+    }
+}

@@ -1,0 +1,129 @@
+//! Where to start reading, and whether the source still has all that the target holds.
+
+use tapline::{GapCause, Journal, Reader};
+
+use crate::source::Source;
+use crate::target::Checkpoint;
+use crate::{Error, ErrorKind, Reason, Result};
+
+pub(crate) struct Start {
+    pub reader: Reader,
+    /// The source's last commit before the reader's position, or 0.
+    pub token: u64,
+    /// Why the journal does not continue from the target's position, if it does not.
+    pub reload: Option<Reason>,
+}
+
+/// Finds the place to read from. `reload` is a reason not to continue that is known already.
+pub(crate) fn start(
+    source: &dyn Source,
+    checkpoint: Option<Checkpoint>,
+    mut reload: Option<Reason>,
+) -> Result<Start> {
+    let journal = source.journal();
+    if let Some(checkpoint) = checkpoint.filter(|_| reload.is_none()) {
+        if checkpoint.journal != journal.id() {
+            reload = Some(Reason::NewJournal);
+        } else {
+            match journal.read_after(checkpoint.position) {
+                Ok(reader) => {
+                    return Ok(Start {
+                        reader,
+                        token: checkpoint.token,
+                        reload,
+                    });
+                }
+                Err(error) if error.kind() == tapline::ErrorKind::Lost => {
+                    reload = Some(Reason::LostPlace);
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+    if !source.offers_scan() {
+        return Ok(Start {
+            reader: journal.read_from_start()?,
+            token: 0,
+            reload,
+        });
+    }
+    // Every table will be scanned, so the backlog is of no use.
+    let reader = journal.read_after(journal.settled_position()?)?;
+    let token = journal.last_token()?;
+    if let Some(checkpoint) = checkpoint.filter(|_| reload != Some(Reason::Replace)) {
+        check_source_has(journal, checkpoint)?;
+    }
+    Ok(Start {
+        reader,
+        token,
+        reload,
+    })
+}
+
+pub(crate) fn rewound() -> Error {
+    Error::new(
+        ErrorKind::SourceRewound,
+        "the target holds transactions that the source has lost, as after a restore from a \
+         backup or a power cut, so it may be the last good copy",
+    )
+}
+
+/// Refuses to reload over the last good copy.
+fn check_source_has(journal: &Journal, checkpoint: Checkpoint) -> Result<()> {
+    let next_step = "save what you need from the target, then run this with --replace to reload it";
+    if checkpoint.token == 0 {
+        return Ok(());
+    }
+    let is_new = checkpoint.journal != journal.id();
+    if is_new && journal.first_token()? == 0 {
+        let message = "capture was started afresh at the source, so nothing tells whether it is \
+            the same database and still has all that the target holds";
+        return Err(Error::new(ErrorKind::SourceRewound, message).with_next_step(next_step));
+    }
+    match source_has(journal, checkpoint.token, is_new)? {
+        true => Ok(()),
+        false => Err(rewound().with_next_step(next_step)),
+    }
+}
+
+/// Whether the commit called `token` is in the history of the source as it is now.
+///
+/// Tokens grow, but by the clock, so a higher one alone proves nothing: the source may have gone
+/// back and then on. The journal is searched for the commit itself, or for a gap that spans it.
+fn source_has(journal: &Journal, token: u64, is_new: bool) -> Result<bool> {
+    let rewind = journal.last_rewind()?;
+    if rewind.is_some_and(|rewind| rewind.source_token < token && token <= rewind.journal_token) {
+        return Ok(false);
+    }
+    // Undecided until something is seen, where the commit may lie in what has been pruned.
+    let mut has = match (is_new, journal.is_pruned()?) {
+        (true, _) => Some(journal.first_token()? >= token),
+        (false, true) => None,
+        (false, false) => Some(journal.first_token()? == token),
+    };
+    let mut passed = is_new;
+    let mut reader = journal.read_from_start()?;
+    let end = journal.end()?;
+    while let Some(event) = reader.next()? {
+        match event {
+            tapline::Event::Begin(transaction) if transaction.position > end => break,
+            tapline::Event::Begin(transaction) if transaction.token != 0 => {
+                let seen = transaction.token;
+                has = Some(seen == token || has.unwrap_or(seen > token));
+                passed |= seen >= token;
+            }
+            tapline::Event::Gap(gap) if gap.source_token != 0 => {
+                let reached = gap.source_token;
+                has = Some(match gap.cause {
+                    _ if reached <= token => reached == token,
+                    // The journal had not got to the commit, and the source is beyond it.
+                    GapCause::SourceAhead if !passed => true,
+                    _ => has.unwrap_or(true),
+                });
+                passed |= reached >= token;
+            }
+            _ => {}
+        }
+    }
+    Ok(has.unwrap_or(journal.last_token()? >= token))
+}

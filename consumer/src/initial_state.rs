@@ -1,0 +1,59 @@
+//! A table's rows as the source has them, decoded as its changes are.
+
+use crate::changes::Certainty;
+use crate::decode::{Decoder, decoder};
+use crate::source::{Chunk, Scan, Source};
+use crate::{Changes, Result, Schema};
+
+/// The one path by which tables are read, for loading and for comparing alike.
+pub struct TableScan<'a> {
+    scan: Box<dyn Scan + 'a>,
+    decoder: Box<dyn Decoder>,
+    records: u64,
+    /// The number that [`Changes`] gives to the first of the schemas.
+    pub(crate) first_table: u32,
+}
+
+impl<'a> TableScan<'a> {
+    /// Begins to read a table. `None` means that the source has no such table.
+    pub fn start(source: &'a mut dyn Source, table: &str) -> Result<Option<Self>> {
+        let Some(scan) = source.scan(table)? else {
+            return Ok(None);
+        };
+        Ok(Some(Self {
+            decoder: decoder(scan.table())?,
+            scan,
+            records: 0,
+            first_table: 0,
+        }))
+    }
+
+    /// The definition that the records follow.
+    pub fn table(&self) -> &tapline::Table {
+        self.scan.table()
+    }
+
+    /// The target tables that the rows belong to.
+    pub fn schemas(&self) -> &[Schema] {
+        self.decoder.schemas()
+    }
+
+    /// How many records there are, roughly, where the source can tell cheaply.
+    pub fn estimated_records(&self) -> Option<u64> {
+        self.scan.estimated_rows()
+    }
+
+    /// How many records have been read.
+    pub fn records(&self) -> u64 {
+        self.records
+    }
+
+    /// Adds a few more rows to `out`, as upserts.
+    pub fn next_chunk(&mut self, out: &mut Changes) -> Result<Chunk> {
+        out.route(self.first_table, Certainty::MayHave);
+        self.scan.next_chunk(&mut |isn, image| {
+            self.records += 1;
+            self.decoder.insert(isn, image, out)
+        })
+    }
+}

@@ -1,0 +1,123 @@
+//! The planner: turns changes in the source's order into few, large sets, for any target.
+//!
+//! A target commits a batch whole, so only its outcome has to be right. Changes to a table with no
+//! constraint but its key are therefore gathered, collapsed to one per row and sorted by key. All
+//! others keep the source's order.
+
+mod collapse;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::changes::Entry;
+use crate::target::{Checkpoint, Destination, Setup};
+use crate::{Action, Changes, Event};
+use collapse::Collapser;
+
+/// Work for the target. It need not begin or end at a transaction's boundary.
+#[derive(Default)]
+pub(crate) struct Batch {
+    pub changes: Changes,
+    /// The changes that are left after planning, in the order in which they are applied.
+    pub planned: Vec<Entry>,
+    pub steps: Vec<Step>,
+    /// The last transaction that has changes in it, or `None` for scanned rows.
+    pub transaction: Option<tapline::Position>,
+}
+
+pub(crate) enum Step {
+    SetUp(Box<Setup>),
+    Write {
+        table: Arc<Destination>,
+        action: Action,
+        planned: Range<usize>,
+    },
+    /// All before this makes a state that the source had, which the target may commit.
+    Commit(Box<(Checkpoint, Tally)>),
+}
+
+/// What is reported once a commit has succeeded.
+#[derive(Default)]
+pub(crate) struct Tally {
+    pub transactions: u64,
+    pub inserts: u64,
+    pub updates: u64,
+    pub deletes: u64,
+    pub last_commit_time: u64,
+    pub events: Vec<Event>,
+}
+
+impl Tally {
+    /// Moves all of `later` into this.
+    #[inline]
+    pub fn absorb(&mut self, later: &mut Tally) {
+        self.transactions += std::mem::take(&mut later.transactions);
+        self.inserts += std::mem::take(&mut later.inserts);
+        self.updates += std::mem::take(&mut later.updates);
+        self.deletes += std::mem::take(&mut later.deletes);
+        self.last_commit_time = self.last_commit_time.max(later.last_commit_time);
+        if !later.events.is_empty() {
+            self.events.append(&mut later.events);
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Planner {
+    /// Indexed by the table number in an [`Entry`].
+    pub tables: Vec<Arc<Destination>>,
+    /// Makes each change a set of its own, so that a failure names its row.
+    pub one_by_one: bool,
+    by_table: Vec<Vec<Entry>>,
+    touched: Vec<usize>,
+    collapser: Collapser,
+}
+
+impl Planner {
+    /// Appends the steps for some of the batch's changes.
+    pub fn plan(&mut self, batch: &mut Batch, entries: Range<usize>) {
+        self.by_table.resize_with(self.tables.len(), Vec::new);
+        let start = batch.planned.len();
+        for &entry in &batch.changes.entries[entries] {
+            let table = entry.table as usize;
+            if self.one_by_one || self.tables[table].constrained {
+                batch.planned.push(entry);
+                continue;
+            }
+            let gathered = &mut self.by_table[table];
+            if gathered.is_empty() {
+                self.touched.push(table);
+            } else if entry.action == Action::Truncate {
+                gathered.clear();
+            }
+            gathered.push(entry);
+        }
+        for table in self.touched.drain(..) {
+            let gathered = &mut self.by_table[table];
+            let key = &self.tables[table].schema.key;
+            let (changes, planned) = (&mut batch.changes, &mut batch.planned);
+            self.collapser.collapse(key, gathered, changes, planned);
+            // Were each table to keep the most that it ever needed, memory would grow with tables.
+            let used = gathered.len();
+            gathered.clear();
+            gathered.shrink_to(used.min(KEPT_ENTRIES));
+        }
+        self.cut_into_sets(batch, start);
+    }
+
+    fn cut_into_sets(&self, batch: &mut Batch, mut start: usize) {
+        let same_set =
+            |a: &Entry, b: &Entry| !self.one_by_one && (a.table, a.action) == (b.table, b.action);
+        for set in batch.planned[start..].chunk_by(same_set) {
+            batch.steps.push(Step::Write {
+                table: Arc::clone(&self.tables[set[0].table as usize]),
+                action: set[0].action,
+                planned: start..start + set.len(),
+            });
+            start += set.len();
+        }
+    }
+}
+
+/// Room for this many changes stays with each table between batches.
+const KEPT_ENTRIES: usize = 64;

@@ -1,0 +1,191 @@
+//! Counters and events, for whoever runs the consumer.
+
+use std::fmt::{self, Display};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use serde::Serialize;
+
+/// Where the consumer reports. Clones share the counters.
+#[derive(Clone)]
+pub struct Progress {
+    counters: Arc<Mutex<Counters>>,
+    listener: Arc<dyn Fn(&Event) + Send + Sync>,
+}
+
+/// Totals since the consumer started. Changes count once the target has committed them.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Counters {
+    /// Source transactions that changed a replicated table.
+    pub transactions: u64,
+    /// The source's inserts.
+    pub inserts: u64,
+    /// The source's updates.
+    pub updates: u64,
+    /// The source's deletes.
+    pub deletes: u64,
+    /// Commits on the target.
+    pub commits: u64,
+    /// Initial states that were committed.
+    pub tables_loaded: u64,
+    /// Rows that scans have read, committed or not.
+    pub rows_loaded: u64,
+    /// When the source committed the last transaction applied, in Unix microseconds, or 0.
+    pub last_commit_time: u64,
+    /// The target's position.
+    pub position: Option<String>,
+    /// The scan under way.
+    pub loading: Option<Loading>,
+}
+
+/// How far the scan of a table has come.
+#[derive(Clone, Debug, Serialize)]
+pub struct Loading {
+    /// The source's table.
+    pub table: String,
+    /// Rows read so far.
+    pub rows: u64,
+    /// Rows in all, where the source can tell cheaply.
+    pub estimated_rows: Option<u64>,
+}
+
+/// Why a table is loaded.
+#[derive(Clone, Copy, Debug, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    /// The target does not have it yet.
+    New,
+    /// The operator asked for it.
+    Replace,
+    /// The journal lacks some of the source's changes.
+    Gap,
+    /// The journal no longer holds the target's position.
+    LostPlace,
+    /// The journal is not the one that the target has followed.
+    NewJournal,
+    /// Its columns or its key have changed.
+    Redefined,
+    /// The host says that it changed behind capture.
+    Requested,
+    /// The target's copy has not been kept up.
+    Stale,
+    /// A change made during its scan cannot be replayed over the rows read.
+    ChangedDuringScan,
+}
+
+/// Something that an operator should know.
+#[derive(Clone, Debug, Eq, PartialEq, Serialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+#[allow(missing_docs, reason = "`Display` explains each event")]
+pub enum Event {
+    Loading { table: String, reason: Reason },
+    Loaded { table: String, rows: u64 },
+    CaughtUp,
+    NoScan { pruned: bool },
+    OlderRows,
+    Gap { cause: String },
+    Dropped { table: String },
+    LeftBehind { table: String },
+    Uncovered { table: String, reason: String },
+    Emptied { table: String },
+    Waiting { reason: String },
+    Serial,
+}
+
+impl Progress {
+    /// Calls `listener` with each event, on the consumer's threads. It should not block.
+    pub fn new(listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        Self {
+            counters: Arc::default(),
+            listener: Arc::new(listener),
+        }
+    }
+
+    /// The counters as they are now.
+    pub fn counters(&self) -> Counters {
+        self.count(|counters| counters.clone())
+    }
+
+    pub(crate) fn count<T>(&self, change: impl FnOnce(&mut Counters) -> T) -> T {
+        change(&mut self.counters.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    pub(crate) fn report(&self, event: Event) {
+        (self.listener)(&event);
+    }
+}
+
+impl Default for Progress {
+    fn default() -> Self {
+        Self::new(|_| ())
+    }
+}
+
+impl Event {
+    /// Whether it tells of something amiss, rather than of ordinary progress.
+    pub fn is_warning(&self) -> bool {
+        match self {
+            Self::Loading { reason, .. } => !matches!(reason, Reason::New | Reason::Replace),
+            Self::NoScan { pruned } => *pruned,
+            Self::Loaded { .. } | Self::CaughtUp | Self::Serial => false,
+            _ => true,
+        }
+    }
+}
+
+impl Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::New => "the target does not have it yet",
+            Self::Replace => "--replace was given",
+            Self::Gap => "the journal has a gap",
+            Self::LostPlace => "the journal no longer holds the target's position",
+            Self::NewJournal => "the journal was deleted or replaced",
+            Self::Redefined => "its definition has changed",
+            Self::Requested => "it changed behind capture",
+            Self::Stale => "the target's copy was not kept up",
+            Self::ChangedDuringScan => "a change during its scan cannot be replayed",
+        })
+    }
+}
+
+impl Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Loading {
+                table,
+                reason: Reason::New,
+            } => write!(f, "loading {table:?}"),
+            Self::Loading { table, reason } => write!(f, "reloading {table:?}: {reason}"),
+            Self::Loaded { table, rows: 1 } => write!(f, "loaded {table:?}: 1 row"),
+            Self::Loaded { table, rows } => write!(f, "loaded {table:?}: {rows} rows"),
+            Self::CaughtUp => f.write_str("caught up"),
+            Self::NoScan { pruned: false } => f.write_str(
+                "this source offers no scan, so it is followed from its first journalled change",
+            ),
+            Self::NoScan { pruned: true } => f.write_str(
+                "this source offers no scan and its journal has been pruned, so it is followed \
+                 from the oldest change still kept: the target lacks all earlier ones",
+            ),
+            Self::OlderRows => f.write_str(
+                "the source changed a row that the target lacks, which is taken to be older than \
+                 the journal: such rows are added when a change gives all their values",
+            ),
+            Self::Gap { cause } => write!(f, "changes are missing from the journal: {cause}"),
+            Self::Dropped { table } => write!(
+                f,
+                "{table:?} is no longer captured at the source; the target keeps its rows"
+            ),
+            Self::LeftBehind { table } => write!(
+                f,
+                "{table:?} is no longer selected; the target keeps its rows, which will go stale"
+            ),
+            Self::Uncovered { table, reason } => write!(f, "{table:?} is not captured: {reason}"),
+            Self::Emptied { table } => write!(
+                f,
+                "emptied {table:?}, which holds only what the source sends from here on"
+            ),
+            Self::Waiting { reason } => write!(f, "waiting: {reason}"),
+            Self::Serial => f.write_str("SQLite takes one writer at a time, so one loader is used"),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Sources: a journal, and what only the database behind it can tell.
+
+pub(crate) mod journal;
+pub mod sqlite;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tapline::{Journal, Position, Table};
+
+use crate::Result;
+
+/// A captured database. Its methods block; the consumer calls them on threads of its own.
+pub trait Source: Send {
+    /// Its URL, spelt the same however the user reached it, and with no password.
+    fn name(&self) -> &str;
+
+    /// The files that it consists of or may create, beside the journal. No target may be one.
+    fn files(&self) -> Vec<PathBuf>;
+
+    /// The journal of its changes.
+    fn journal(&self) -> &Journal;
+
+    /// The captured tables, as they are now.
+    fn tables(&mut self) -> Result<Vec<Arc<Table>>>;
+
+    /// The tables that are not captured, each with the reason.
+    fn uncovered(&mut self) -> Result<Vec<(String, String)>> {
+        Ok(Vec::new())
+    }
+
+    /// Makes the journal agree with the database, by committing an empty transaction if need be.
+    ///
+    /// That settles what is in doubt, and makes the journal record a gap if the database was
+    /// restored or ran without capture. Where only the host can do so, this does nothing.
+    fn fence(&mut self) -> Result<()>;
+
+    /// Whether something has changed that no journalled change tells of, such as the schema.
+    ///
+    /// It is called about once a second, so it must cost next to nothing. On `true` the source is
+    /// opened anew, and its tables are compared with the target's.
+    fn poll(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Whether [`Source::scan`] works.
+    fn offers_scan(&self) -> bool;
+
+    /// Begins to read a table's committed rows. `None` means that there is no such table.
+    fn scan(&mut self, table: &str) -> Result<Option<Box<dyn Scan + '_>>>;
+}
+
+/// Takes a scanned row's ISN and image. It never blocks.
+pub type RowSink<'a> = dyn FnMut(u64, &[u8]) -> Result<()> + 'a;
+
+/// A table being read, while the source is written to.
+pub trait Scan {
+    /// The definition that the rows follow.
+    fn table(&self) -> &Arc<Table>;
+
+    /// How many rows there are, roughly, where that is cheap to tell.
+    fn estimated_rows(&self) -> Option<u64> {
+        None
+    }
+
+    /// Reads a few more rows, in key order and encoded as changes are. It holds no lock afterwards.
+    fn next_chunk(&mut self, row: &mut RowSink<'_>) -> Result<Chunk>;
+}
+
+/// What follows the rows just read.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Chunk {
+    /// More rows.
+    More,
+    /// Nothing: the table has been read.
+    Last(Span),
+    /// The table was altered or dropped meanwhile, so this scan is void.
+    Redefined,
+}
+
+/// The part of the journal within which a table was read.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Span {
+    /// The rows show every transaction up to here.
+    pub start: Position,
+    /// The rows show no transaction after this.
+    pub end: Position,
+}

@@ -1,0 +1,111 @@
+//! The names of sources and targets, as users type them.
+
+use std::fmt::{self, Display};
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use crate::source::{self, Source};
+use crate::target::Target;
+use crate::target::sqlite::SqliteTarget;
+use crate::{Error, ErrorKind, Result};
+
+/// Where changes come from.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub enum SourceUrl {
+    /// `sqlite:PATH`: a database that is captured by the extension.
+    Sqlite(PathBuf),
+    /// `journal:DIR`: the journal of a host that loads the C library.
+    Journal(PathBuf),
+}
+
+/// Where changes go.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub enum TargetUrl {
+    /// `sqlite:PATH`: a database file, which is created if it is missing.
+    Sqlite(PathBuf),
+}
+
+impl SourceUrl {
+    /// Opens the source and its journal. This blocks.
+    pub fn open(&self) -> Result<Box<dyn Source>> {
+        match self {
+            Self::Sqlite(path) => source::sqlite::open(path),
+            Self::Journal(dir) => source::journal::open(dir),
+        }
+    }
+}
+
+impl TargetUrl {
+    /// The name of its position in a journal. The target need not exist, and is not opened.
+    pub fn name(&self) -> Result<String> {
+        let Self::Sqlite(path) = self;
+        Ok(SqliteTarget::new(path)?.name().to_owned())
+    }
+
+    /// Refuses a target that is the source, or a part of it.
+    pub fn refuse_part_of(&self, source: &dyn Source) -> Result<()> {
+        let Self::Sqlite(path) = self;
+        crate::target::refuse_part_of(source, &SqliteTarget::new(path)?)
+    }
+}
+
+impl FromStr for SourceUrl {
+    type Err = Error;
+
+    fn from_str(url: &str) -> Result<Self> {
+        match (path_after("sqlite", url), path_after("journal", url)) {
+            (Some(path), _) => Ok(Self::Sqlite(path)),
+            (_, Some(dir)) => Ok(Self::Journal(dir)),
+            _ => Err(unknown("source", url, "sqlite:PATH or journal:DIR")),
+        }
+    }
+}
+
+impl FromStr for TargetUrl {
+    type Err = Error;
+
+    fn from_str(url: &str) -> Result<Self> {
+        match path_after("sqlite", url) {
+            Some(path) if path.as_os_str() == ":memory:" => {
+                let message = "an in-memory database cannot be a target: nobody could read it";
+                Err(Error::new(ErrorKind::Invalid, message).with_next_step("name a file"))
+            }
+            Some(path) => Ok(Self::Sqlite(path)),
+            None => Err(unknown("target", url, "sqlite:PATH")),
+        }
+    }
+}
+
+impl Display for SourceUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Sqlite(path) => write!(f, "sqlite:{}", path.display()),
+            Self::Journal(dir) => write!(f, "journal:{}", dir.display()),
+        }
+    }
+}
+
+impl Display for TargetUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Sqlite(path) => write!(f, "sqlite:{}", path.display()),
+        }
+    }
+}
+
+/// Takes `scheme://PATH` as `scheme:PATH`, since other tools write it so.
+fn path_after(scheme: &str, url: &str) -> Option<PathBuf> {
+    let (found, rest) = url.split_once(':')?;
+    let path = rest.strip_prefix("//").unwrap_or(rest);
+    (found.eq_ignore_ascii_case(scheme) && !path.is_empty()).then(|| path.into())
+}
+
+fn unknown(role: &str, url: &str, forms: &str) -> Error {
+    // Only the scheme is shown, since the rest may hold a password.
+    let message = match url.split_once(':') {
+        Some((scheme, "" | "//")) => format!("the {role} \"{scheme}:\" names no path"),
+        Some((scheme, _)) => format!("\"{scheme}:\" is not a kind of {role} that tapline knows"),
+        None => format!("the {role} {url:?} does not say what kind it is"),
+    };
+    Error::new(ErrorKind::Invalid, message).with_next_step(format!("write it as {forms}"))
+}

@@ -1,0 +1,201 @@
+//! Initial states, reloads, and tables that come and go.
+
+use tapline_consumer::{Error, ErrorKind, Event, Reason};
+
+use crate::faults::two_rows;
+use crate::rig::{Call, Rig, loads};
+use crate::row;
+use crate::tables::{Sql, integer_keyed, rowid_keyed};
+
+fn add_table(rig: &Rig, name: &str) {
+    rig.host.commit(|db| {
+        db.create(integer_keyed(name, &["v"]));
+        (0..10).for_each(|id| db.insert(name, row![id, name]));
+    });
+}
+
+/// Fails the target's nth write.
+fn failing_write(mut left: usize) -> impl FnMut(Call) -> tapline_consumer::Result<()> {
+    move |call| {
+        left -= usize::from(matches!(call, Call::Writing { .. }));
+        match left {
+            0 => Err(Error::new(ErrorKind::Target, "the disk failed")),
+            _ => Ok(()),
+        }
+    }
+}
+
+#[test]
+fn finished_tables_survive_an_interrupted_first_load() {
+    let rig = Rig::with_scans();
+    ["a", "b", "c"]
+        .iter()
+        .for_each(|name| add_table(&rig, name));
+    rig.once_with(false, failing_write(2)).unwrap_err();
+    let shown = "SELECT name FROM sqlite_schema WHERE name NOT GLOB '_tapline*'";
+    assert_eq!(rig.query(shown), [row!["a"]]);
+    rig.host.commit(|db| {
+        db.delete("a", &row![1, "a"]);
+        db.delete("b", &row![1, "b"]);
+    });
+    assert_eq!(loads(&rig.once()), [("b", Reason::New), ("c", Reason::New)]);
+    rig.assert_equal();
+}
+
+#[test]
+fn an_interrupted_reload_leaves_the_old_rows_and_starts_again() {
+    let rig = Rig::with_scans();
+    ["a", "b"].iter().for_each(|name| add_table(&rig, name));
+    rig.once();
+    {
+        let mut db = rig.host.lock();
+        db.delete("a", &row![1, "a"]);
+        db.delete("b", &row![1, "b"]);
+        db.commit_uncaptured();
+    }
+    rig.once_with(false, failing_write(2)).unwrap_err();
+    let counts = "SELECT (SELECT count(*) FROM a), (SELECT count(*) FROM b)";
+    assert_eq!(rig.query(counts), [row![10, 10]]);
+    assert_eq!(loads(&rig.once()).len(), 2);
+    rig.assert_equal();
+}
+
+#[test]
+fn a_stop_ends_a_scan_that_would_never_end() {
+    let rig = two_rows(Rig::with_scans());
+    add_table(&rig, "growing");
+    let mut next = 1 << 40;
+    rig.host.lock().between_chunks = Some(Box::new(move |db| {
+        // Rows that sort after all that have been read, and are then deleted again.
+        db.rows("growing").clear();
+        for _ in 0..4 {
+            next += 1;
+            db.rows("growing").push(row![i64::swap_bytes(next), "x"]);
+        }
+    }));
+    let running = rig.start(rig.options.clone(), |_| Ok(()));
+    running.wait_for("the scan", || running.progress.counters().rows_loaded > 100);
+    running.stop();
+    assert!(!rig.connect().table_exists(None, "growing").unwrap());
+}
+
+#[test]
+fn only_the_table_that_changed_is_reloaded_and_it_keeps_its_indexes_and_views() {
+    let rig = two_rows(Rig::with_scans());
+    add_table(&rig, "other");
+    rig.once();
+    rig.execute("CREATE INDEX by_v ON t (v); CREATE VIEW seen AS SELECT * FROM t");
+    rig.host.commit(|db| db.insert("t", row![3, "old shape"]));
+    rig.host.commit(|db| {
+        let wider = integer_keyed("t", &["v TEXT", "added"]);
+        db.redefine(wider, |row| row.push(Sql::Integer(7)));
+    });
+    assert_eq!(loads(&rig.once()), [("t", Reason::Redefined)]);
+    rig.assert_equal();
+    let indexed = "SELECT (SELECT sum(added) FROM seen) FROM t INDEXED BY by_v WHERE v = 'a'";
+    assert_eq!(rig.query(indexed), [row![21]]);
+}
+
+#[test]
+fn a_follower_loads_a_new_table_and_keeps_a_dropped_one() {
+    let rig = two_rows(Rig::with_scans());
+    let running = rig.follow();
+    add_table(&rig, "fresh");
+    rig.host.commit(|db| {
+        db.reload("t");
+        db.contents.tables.remove("t");
+    });
+    let dropped = Event::Dropped { table: "t".into() };
+    running.wait_for("the drop", || running.events().contains(&dropped));
+    assert_eq!(rig.query("SELECT count(*) FROM t"), [row![2]]);
+
+    rig.host
+        .commit(|db| db.create(integer_keyed("t", &["v TEXT"])));
+    running.wait_for("the table made anew", || rig.is_equal());
+    running.stop();
+}
+
+#[test]
+fn a_table_that_is_written_under_another_name_is_reloaded() {
+    let rig = two_rows(Rig::with_scans());
+    rig.host.commit(|db| {
+        let mut renamed = tapline::Table::clone(&db.contents.tables["t"].0);
+        renamed.name = "briefly".into();
+        db.create(renamed);
+        db.insert("briefly", row![3, "c"]);
+        db.contents.tables.remove("briefly");
+        db.rows("t").push(row![3, "c"]);
+    });
+    assert_eq!(loads(&rig.once()), [("t", Reason::Redefined)]);
+    rig.assert_equal();
+}
+
+#[test]
+fn a_table_that_was_left_out_for_a_while_is_reloaded() {
+    let mut rig = two_rows(Rig::with_scans());
+    add_table(&rig, "other");
+    rig.host.commit(|db| db.insert("t", row![3, "missed"]));
+    rig.options.tables = vec!["OTH*".into()];
+    assert!(
+        rig.once()
+            .contains(&Event::LeftBehind { table: "t".into() })
+    );
+    assert_eq!(rig.query("SELECT count(*) FROM t"), [row![2]]);
+    rig.options.tables.clear();
+    assert_eq!(loads(&rig.once()), [("t", Reason::Stale)]);
+    rig.assert_equal();
+}
+
+#[test]
+fn a_table_that_was_dropped_from_the_target_is_reloaded() {
+    let rig = two_rows(Rig::with_scans());
+    let running = rig.follow();
+    rig.execute("DROP TABLE t");
+    rig.host.commit(|db| db.insert("t", row![3, "c"]));
+    running.wait_for("the reload", || rig.is_equal());
+    assert_eq!(loads(&running.stop()), [("t", Reason::Stale)]);
+}
+
+#[test]
+fn rowids_survive_a_vacuum_and_are_reloaded_after_a_dump() {
+    let rig = Rig::with_scans();
+    rig.host.commit(|db| {
+        db.create(rowid_keyed("k", &["a"]));
+        db.insert("k", row![2, "y"]);
+        db.insert("k", row![3, "z"]);
+    });
+    rig.once();
+    rig.execute("VACUUM");
+    assert_eq!(loads(&rig.once()), []);
+    rig.assert_equal();
+
+    // What restoring a dump does to every such table.
+    for (table, column) in [("k", "a"), ("_tapline_rowids", "unused")] {
+        rig.execute(&format!(
+            "CREATE TEMP TABLE dump AS SELECT * FROM {table}; DELETE FROM {table};
+             INSERT INTO {table} ({column}) SELECT * FROM dump"
+        ));
+    }
+    rig.host.commit(|db| db.delete("k", &row![2, "y"]));
+    assert_eq!(loads(&rig.once()), [("k", Reason::Stale)]);
+    assert_eq!(rig.query("SELECT * FROM k"), [row!["z"]]);
+    assert_eq!(loads(&rig.once()), []);
+}
+
+#[test]
+fn once_ends_although_the_source_goes_on() {
+    let rig = two_rows(Rig::with_scans());
+    rig.host
+        .commit(|db| db.insert("t", row![3, "before the start"]));
+    let (host, mut id) = (rig.host.clone(), 3);
+    let ended = rig.once_with(false, move |_| {
+        id += 1;
+        host.commit(|db| db.insert("t", row![id, "after the start"]));
+        Ok(())
+    });
+    assert!(ended.unwrap().contains(&Event::CaughtUp));
+    assert_eq!(
+        rig.query("SELECT v FROM t WHERE id = 3"),
+        [row!["before the start"]]
+    );
+}

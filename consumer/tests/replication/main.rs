@@ -1,0 +1,12 @@
+//! The consumer, from a real journal to a real SQLite target.
+
+mod faults;
+mod history;
+mod host;
+mod loading;
+mod model;
+mod refusals;
+mod rig;
+mod tables;
+mod values;
+mod without_scan;

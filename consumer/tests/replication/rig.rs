@@ -1,0 +1,278 @@
+//! A host, a target, and ways to run a consumer between them.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use rusqlite::Connection;
+use tapline::JournalId;
+use tapline_consumer::target::sqlite::SqliteTarget;
+use tapline_consumer::target::{Checkpoint, Claim, Holdings, Set, Setup, Target};
+use tapline_consumer::{Error, ErrorKind, Event, Options, Outcome, Progress, Reason, Result};
+use tapline_consumer::{SourceUrl, Stop, replicate_with};
+
+use crate::host::{Contents, Host, Row};
+use crate::tables::{columns, sorted};
+
+/// Only a consumer that is stuck takes this long.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+pub struct Rig {
+    pub dir: tempfile::TempDir,
+    pub host: Host,
+    pub target: PathBuf,
+    pub options: Options,
+    scannable: bool,
+}
+
+/// What a target is asked to do, told just before or after it is done.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Call {
+    Writing { rows: usize },
+    Committed(Checkpoint),
+    MadeDurable,
+}
+
+/// A consumer on a thread of its own.
+pub struct Running {
+    pub stop: Stop,
+    pub progress: Progress,
+    events: Arc<Mutex<Vec<Event>>>,
+    thread: JoinHandle<Result<Outcome>>,
+}
+
+impl Rig {
+    pub fn with_scans() -> Self {
+        Self::new(true)
+    }
+
+    /// The source is `journal:DIR`.
+    pub fn without_scans() -> Self {
+        Self::new(false)
+    }
+
+    fn new(scannable: bool) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        Self {
+            host: Host::new(&dir.path().join("journal"), scannable),
+            target: dir.path().join("target.db"),
+            options: Options::default(),
+            dir,
+            scannable,
+        }
+    }
+
+    pub fn start(
+        &self,
+        options: Options,
+        spy: impl FnMut(Call) -> Result<()> + Send + 'static,
+    ) -> Running {
+        let events = Arc::new(Mutex::new(Vec::new()));
+        let heard = Arc::clone(&events);
+        let progress = Progress::new(move |event| heard.lock().unwrap().push(event.clone()));
+        let (stop, host, scannable) = (Stop::default(), self.host.clone(), self.scannable);
+        let url = SourceUrl::Journal(self.dir.path().join("journal"));
+        let open_source = move || match scannable {
+            true => Ok(host.source()),
+            false => url.open(),
+        };
+        let (path, their_progress, their_stop) =
+            (self.target.clone(), progress.clone(), stop.clone());
+        let thread = std::thread::spawn(move || {
+            let target = Watched(SqliteTarget::new(&path)?, spy);
+            let run = replicate_with(open_source, target, &options, &their_progress, &their_stop);
+            let mut runtime = tokio::runtime::Builder::new_current_thread();
+            runtime.enable_time().build().unwrap().block_on(run)
+        });
+        Running {
+            stop,
+            progress,
+            events,
+            thread,
+        }
+    }
+
+    pub fn follow(&self) -> Running {
+        let running = self.start(self.options.clone(), |_| Ok(()));
+        running.wait_for("the consumer to catch up", || {
+            running.events().contains(&Event::CaughtUp)
+        });
+        running
+    }
+
+    pub fn once_with(
+        &self,
+        replace: bool,
+        spy: impl FnMut(Call) -> Result<()> + Send + 'static,
+    ) -> Result<Vec<Event>> {
+        let options = Options {
+            once: true,
+            replace,
+            ..self.options.clone()
+        };
+        self.start(options, spy).end()
+    }
+
+    #[track_caller]
+    pub fn once(&self) -> Vec<Event> {
+        self.once_with(false, |_| Ok(())).unwrap()
+    }
+
+    #[track_caller]
+    pub fn replace(&self) -> Vec<Event> {
+        self.once_with(true, |_| Ok(())).unwrap()
+    }
+
+    /// Runs a consumer that must fail so, naming a next step.
+    #[track_caller]
+    pub fn fails(&self, kind: ErrorKind) -> Error {
+        let error = self.once_with(false, |_| Ok(())).unwrap_err();
+        assert_eq!(error.kind(), kind, "{error}");
+        assert!(error.next_step().is_some(), "{error}");
+        error
+    }
+
+    pub fn connect(&self) -> Connection {
+        Connection::open(&self.target).unwrap()
+    }
+
+    #[track_caller]
+    pub fn execute(&self, sql: &str) {
+        self.connect().execute_batch(sql).unwrap();
+    }
+
+    #[track_caller]
+    pub fn query(&self, sql: &str) -> Vec<Row> {
+        query(&self.connect(), sql).unwrap()
+    }
+
+    pub fn is_equal(&self) -> bool {
+        let contents = self.host.lock().contents.clone();
+        let differs = |table: &String| difference(&self.connect(), &contents, table).is_some();
+        !contents.tables.keys().any(differs)
+    }
+
+    #[track_caller]
+    pub fn assert_equal(&self) {
+        let (contents, connection) = (self.host.lock().contents.clone(), self.connect());
+        for table in contents.tables.keys() {
+            if let Some(difference) = difference(&connection, &contents, table) {
+                panic!("{difference}");
+            }
+        }
+    }
+}
+
+impl Running {
+    pub fn events(&self) -> Vec<Event> {
+        self.events.lock().unwrap().clone()
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, what: &str, mut is_so: impl FnMut() -> bool) {
+        let began = Instant::now();
+        loop {
+            let has_ended = self.thread.is_finished();
+            if is_so() {
+                return;
+            }
+            assert!(!has_ended, "the consumer ended while waiting for {what}");
+            assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    /// Waits for the consumer to end by itself.
+    #[track_caller]
+    pub fn end(self) -> Result<Vec<Event>> {
+        self.wait_for("its end", || self.thread.is_finished());
+        let events = self.events();
+        let outcome = self.thread.join().unwrap()?;
+        assert_eq!(outcome == Outcome::Stopped, self.stop.is_requested());
+        Ok(events)
+    }
+
+    #[track_caller]
+    pub fn stop(self) -> Vec<Event> {
+        self.stop.request();
+        self.end().unwrap()
+    }
+}
+
+pub fn query(connection: &Connection, sql: &str) -> rusqlite::Result<Vec<Row>> {
+    let mut statement = connection.prepare(sql)?;
+    let columns = statement.column_count();
+    let rows = statement.query_map([], |row| (0..columns).map(|c| row.get(c)).collect())?;
+    rows.collect()
+}
+
+/// How a table of the target differs from the host's, in any value or its type.
+pub fn difference(target: &Connection, contents: &Contents, table: &str) -> Option<String> {
+    let (definition, rows) = &contents.tables[table];
+    let quoted = |name: &str| format!("`{}`", name.replace('`', "``"));
+    let names: Vec<String> = columns(definition)
+        .iter()
+        .map(|c| quoted(&c.name))
+        .collect();
+    let sql = format!("SELECT {} FROM {}", names.join(", "), quoted(table));
+    let (wanted, found) = (sorted(rows), query(target, &sql).map(|rows| sorted(&rows)));
+    (found.as_ref() != Ok(&wanted)).then(|| format!("{table}: wanted {wanted:#?}, not {found:#?}"))
+}
+
+/// The tables that were loaded, each with its reason.
+pub fn loads(events: &[Event]) -> Vec<(&str, Reason)> {
+    let loads = events.iter().filter_map(|event| match event {
+        Event::Loading { table, reason } => Some((table.as_str(), *reason)),
+        _ => None,
+    });
+    loads.collect()
+}
+
+struct Watched<F>(SqliteTarget, F);
+
+impl<F: FnMut(Call) -> Result<()>> Target for Watched<F> {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn file(&self) -> Option<&Path> {
+        self.0.file()
+    }
+
+    async fn open(&mut self, source: &str, journal: JournalId) -> Result<Holdings> {
+        self.0.open(source, journal).await
+    }
+
+    async fn check(&mut self, claim: &Claim) -> Result<()> {
+        self.0.check(claim).await
+    }
+
+    async fn begin(&mut self, from: Option<Checkpoint>) -> Result<()> {
+        self.0.begin(from).await
+    }
+
+    async fn set_up(&mut self, setup: &Setup) -> Result<()> {
+        self.0.set_up(setup).await
+    }
+
+    async fn write(&mut self, set: &Set<'_>) -> Result<()> {
+        let rows = set.rows().len();
+        self.1(Call::Writing { rows })?;
+        self.0.write(set).await
+    }
+
+    async fn commit(&mut self, from: Option<Checkpoint>, to: Checkpoint) -> Result<()> {
+        self.0.commit(from, to).await?;
+        self.1(Call::Committed(to))
+    }
+
+    async fn rollback(&mut self) {
+        self.0.rollback().await;
+    }
+
+    async fn make_durable(&mut self) -> Result<()> {
+        self.1(Call::MadeDurable)?;
+        self.0.make_durable().await
+    }
+}
