@@ -80,29 +80,32 @@ fn check_source_has(journal: &Journal, checkpoint: Checkpoint) -> Result<()> {
             the same database and still has all that the target holds";
         return Err(Error::new(ErrorKind::SourceRewound, message).with_next_step(next_step));
     }
-    match source_has(journal, checkpoint.token, is_new)? {
+    match source_has(journal, checkpoint)? {
         true => Ok(()),
         false => Err(rewound().with_next_step(next_step)),
     }
 }
 
-/// Whether the commit called `token` is in the history of the source as it is now.
+/// Whether the target's last commit is in the history of the source as it is now.
 ///
 /// Tokens grow, but by the clock, so a higher one alone proves nothing: the source may have gone
 /// back and then on. The journal is searched for the commit itself, or for a gap that spans it.
-fn source_has(journal: &Journal, token: u64, is_new: bool) -> Result<bool> {
+fn source_has(journal: &Journal, checkpoint: Checkpoint) -> Result<bool> {
+    let (token, is_new) = (checkpoint.token, checkpoint.journal != journal.id());
     let rewind = journal.last_rewind()?;
     if rewind.is_some_and(|rewind| rewind.source_token < token && token <= rewind.journal_token) {
         return Ok(false);
     }
+    let mut reader = journal.read_from_start()?;
+    let is_cut_off = reader.position() <= checkpoint.position
+        && journal.read_after(checkpoint.position).is_err();
     // Undecided until something is seen, where the commit may lie in what has been pruned.
-    let mut has = match (is_new, journal.is_pruned()?) {
+    let mut has = match (is_new, journal.is_pruned()? && !is_cut_off) {
         (true, _) => Some(journal.first_token()? >= token),
         (false, true) => None,
         (false, false) => Some(journal.first_token()? == token),
     };
     let mut passed = is_new;
-    let mut reader = journal.read_from_start()?;
     let end = journal.end()?;
     while let Some(event) = reader.next()? {
         match event {

@@ -18,6 +18,7 @@ mod schema;
 pub mod selection;
 pub mod source;
 mod stop;
+mod subscription;
 pub mod target;
 mod url;
 mod value;

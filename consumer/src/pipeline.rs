@@ -12,6 +12,7 @@ use crate::decode::decoder;
 use crate::feed::{self, Ending, Feed, Settings};
 use crate::selection::Selection;
 use crate::source::Source;
+use crate::subscription;
 use crate::target::sqlite::SqliteTarget;
 use crate::target::{Claim, Holdings, Target};
 use crate::{Error, ErrorKind, Event, Progress, Reason, Result, SourceUrl, Stop, TargetUrl};
@@ -190,22 +191,20 @@ impl<T: Target> Consumer<T> {
         crate::target::refuse_part_of(&*source, &self.target)?;
         let holdings = self.target.open(source.name(), journal.id()).await?;
         self.check_tables(&mut *source, &holdings).await?;
-        let subscription = subscribe(&*source, self.target.name())?;
+        let place = subscription::name(self.target.name());
+        let subscription = subscription::take(&*source, &place)?;
 
         let name = source.name().to_owned();
         let ended = self.subscribed(source, subscription).await;
+        let has_nothing = holdings.checkpoint.is_none() && !self.memory.has_committed;
         let is_final = |error: &Error| error.kind() != ErrorKind::Unavailable;
-        if holdings.checkpoint.is_none()
+        // Without scans, the journal is the only way that such a target can ever be filled.
+        if has_nothing
+            && self.memory.offers_scan
             && ended.as_ref().is_err_and(is_final)
-            && !self.memory.has_committed
+            && let Err(error) = journal.forget(&place)
         {
-            // A target that never got anything must not hold the journal's space.
-            if let Err(error) = journal.forget(self.target.name()) {
-                log::warn!(
-                    "cannot drop the position of {}: {error}",
-                    self.target.name()
-                );
-            }
+            log::warn!("{place} got nothing, but still holds the journal's space: {error}");
         }
         ended.map_err(|error| match error.kind() {
             ErrorKind::Damaged => error.with_next_step(format!(
@@ -342,17 +341,4 @@ async fn join(
             return ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic.into_panic()));
         }
     }
-}
-
-fn subscribe(source: &dyn Source, target: &str) -> Result<Subscription> {
-    let subscription = source.journal().subscribe(target, source.offers_scan());
-    subscription.map_err(|error| match error.kind() {
-        tapline::ErrorKind::Busy => {
-            let source = source.name();
-            let message = format!("another consumer is replicating {source} to {target}");
-            Error::new(ErrorKind::SecondConsumer, message)
-                .with_next_step("stop that one first, or choose another target")
-        }
-        _ => error.into(),
-    })
 }

@@ -39,7 +39,7 @@ impl TargetUrl {
     /// The name of its position in a journal. The target need not exist, and is not opened.
     pub fn name(&self) -> Result<String> {
         let Self::Sqlite(path) = self;
-        Ok(SqliteTarget::new(path)?.name().to_owned())
+        Ok(crate::subscription::name(SqliteTarget::new(path)?.name()))
     }
 
     /// Refuses a target that is the source, or a part of it.

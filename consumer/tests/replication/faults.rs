@@ -292,3 +292,22 @@ fn what_a_dead_writer_left_in_doubt_is_settled_by_the_source() {
         assert_eq!(loads(&running.stop()), []);
     }
 }
+
+#[test]
+fn targets_with_long_paths_have_places_of_their_own() {
+    let mut rig = keyless();
+    let folder = rig.dir.path().join("é".repeat(120)).join("f".repeat(200));
+    let mut running = Vec::new();
+    for name in ["a", "b"] {
+        // SQLite takes a path of up to 512 bytes, with room for "-journal".
+        let padding = 490 - folder.as_os_str().len();
+        rig.target = folder.join(name.repeat(padding));
+        std::fs::create_dir_all(&folder).unwrap();
+        running.push(rig.follow());
+    }
+    assert_eq!(
+        rig.host.lock().journal.summary().unwrap().consumers.len(),
+        3
+    );
+    running.into_iter().for_each(|running| drop(running.stop()));
+}

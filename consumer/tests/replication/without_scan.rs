@@ -132,3 +132,21 @@ fn a_row_that_does_not_fit_its_table_stops_it_before_that_transaction() {
         assert_eq!(rig.query("SELECT max(id) FROM t"), [row![3]]);
     }
 }
+
+#[test]
+fn a_target_that_failed_at_once_still_holds_the_journal() {
+    let rig = Rig::without_scans();
+    rig.execute("CREATE TABLE t (id INTEGER PRIMARY KEY, v TEXT CHECK (0))");
+    rig.host.commit(|db| {
+        db.create(integer_keyed("t", &["v TEXT"]));
+        db.insert("t", row![0, "rejected"]);
+    });
+    let journal = rig.host.lock().journal.clone();
+    for id in (1..).take_while(|_| journal.summary().unwrap().segments < 3) {
+        (rig.host).commit(|db| db.insert("t", row![id, "x".repeat(500_000)]));
+    }
+    rig.fails(ErrorKind::RowRejected);
+    rig.execute("DROP TABLE t");
+    rig.once();
+    assert_eq!(rig.query("SELECT min(id) FROM t"), [row![0]]);
+}
