@@ -1,0 +1,109 @@
+//! A source as the consumer sees it: a connection of its own, which never holds a lock for long.
+
+use std::path::Path;
+use std::time::Duration;
+
+use tapline::Journal;
+
+use crate::arming::{self, atomically};
+use crate::catalog::{Catalog, Coverage, Schema};
+use crate::ffi::{Db, OwnedDb, load_into};
+use crate::state::{self, Stamp};
+use crate::{Result, Scan};
+
+// In SQLite's file header.
+const HEADER_BYTES: usize = 44;
+const WRITE_VERSION_AT: usize = 18;
+const WRITE_VERSION_WAL: u8 = 2;
+const COOKIE_AT: usize = 40;
+
+/// [`link`](crate::link) must have been called.
+pub struct Database {
+    pub(crate) db: OwnedDb,
+    pub(crate) schema: Schema,
+}
+
+impl Database {
+    /// Opens the database at an absolute path. Each call waits for locks for `patience` at most.
+    pub fn open(path: &Path, patience: Duration) -> Result<Self> {
+        let db = OwnedDb::open(path)?;
+        db.execute(&format!("PRAGMA busy_timeout = {}", patience.as_millis()))?;
+        let schema = Schema::new(b"main")?;
+        Ok(Self { db, schema })
+    }
+
+    /// Runs `work` on one state of the database.
+    pub(crate) fn read<T>(&self, work: impl FnOnce(&Db) -> Result<T>) -> Result<T> {
+        self.db.execute("BEGIN")?;
+        // A pragma alone would answer from the schema that this connection read last.
+        let result = self.db.execute("SELECT 1 FROM sqlite_schema LIMIT 1");
+        let result = result.and_then(|()| work(&self.db));
+        if self.db.in_transaction() {
+            self.db.execute("COMMIT")?;
+        }
+        result
+    }
+
+    /// Opens the journal. If it was deleted, this starts a new one, as a writer would.
+    pub fn journal(&self) -> Result<Journal> {
+        let named =
+            |db: &Db| state::named_journal(db, &self.schema, Stamp::read(db, &self.schema)?);
+        loop {
+            match self.read(named)? {
+                Some(journal) => return Ok(journal),
+                None => self.fence()?,
+            }
+        }
+    }
+
+    pub fn coverage(&self) -> Result<Coverage> {
+        self.read(|db| Catalog::read(db, &self.schema)?.coverage(db, &self.schema))
+    }
+
+    /// `None` if there is no such table, or it is not captured.
+    pub fn scan(&self, table: &str) -> Result<Option<Scan<'_>>> {
+        Scan::start(self, table)
+    }
+
+    /// Whether the journal's last commit is the database's, with nothing in doubt. It may say no
+    /// while a live writer is between its commit and its ET.
+    pub fn agrees_with(&self, journal: &Journal) -> Result<bool> {
+        let before = journal.last_token()?;
+        let stamp = self.read(|db| Stamp::read(db, &self.schema))?;
+        Ok(stamp.journal == journal.id()
+            && (before..=journal.last_token()?).contains(&stamp.token)
+            && journal.in_doubt()?.is_empty())
+    }
+
+    /// Commits a new token and no rows. That settles every transaction in doubt, and makes the
+    /// journal record a gap if it has not followed the database.
+    ///
+    /// Looking is not enough: a dead writer's commit that is absent now can still come back in
+    /// WAL recovery, until another commit has taken its place.
+    pub fn fence(&self) -> Result<()> {
+        let capture = load_into(&self.db)?;
+        self.db.execute("PRAGMA synchronous = FULL")?;
+        self.db.execute("PRAGMA wal_autocheckpoint = 0")?;
+        atomically(&self.db, || capture.fence(&self.schema, &[]))
+    }
+
+    /// Does what `tapline_disable()` does. Returns whether there was anything to remove.
+    pub fn remove_capture(&self) -> Result<bool> {
+        arming::disable(load_into(&self.db)?, &self.schema)
+    }
+
+    /// A number that differs after any change of schema.
+    pub fn cookie(&self) -> Result<i64> {
+        self.schema.cookie(&self.db)
+    }
+
+    /// Whether the cookie is no longer `known`. Outside WAL mode a reader's lock makes a writer
+    /// wait, or fail if it has no busy timeout, so none is taken while the file's header agrees.
+    pub fn schema_differs(&self, known: i64) -> Result<bool> {
+        let is_same = self.db.peek::<HEADER_BYTES>().is_some_and(|header| {
+            header[WRITE_VERSION_AT] != WRITE_VERSION_WAL
+                && header[COOKIE_AT..] == (known as i32).to_be_bytes()
+        });
+        Ok(!is_same && self.cookie()? != known)
+    }
+}

@@ -1,0 +1,115 @@
+//! The pre-update hook, and the change that it reports.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr::null_mut;
+
+use super::api::{Api, Handle, api, code};
+use super::statement::out_of_memory;
+use super::{Cell, Db, registry};
+use crate::{Error, Result};
+
+const DELETE: c_int = 9;
+const INSERT: c_int = 18;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Operation {
+    Insert,
+    Update,
+    Delete,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Side {
+    Before,
+    After,
+}
+
+/// A row that is about to change. It exists only while the hook runs.
+pub struct Change<'a> {
+    api: &'a Api,
+    db: &'a Db,
+    rowids: [i64; 2],
+    pub operation: Operation,
+    pub schema: &'a CStr,
+    pub table: &'a CStr,
+}
+
+impl Change<'_> {
+    pub fn rowid(&self, side: Side) -> i64 {
+        self.rowids[side as usize]
+    }
+
+    /// The hook reports an incremental blob write as a delete.
+    pub fn is_blob_write(&self) -> bool {
+        // SAFETY: The hook is running on this connection.
+        unsafe { (self.api.preupdate.blobwrite)(self.db.handle()) >= 0 }
+    }
+
+    /// How many columns the table has, VIRTUAL ones included.
+    pub fn width(&self) -> usize {
+        // SAFETY: The hook is running on this connection.
+        unsafe { (self.api.preupdate.count)(self.db.handle()) as usize }
+    }
+
+    /// `None` if SQLite knows no column by this number.
+    #[inline(always)]
+    pub fn cell(&self, side: Side, column: u16) -> Result<Option<Cell<'_>>> {
+        let read = match side {
+            Side::Before => self.api.preupdate.old,
+            Side::After => self.api.preupdate.new,
+        };
+        let mut value = null_mut();
+        // SAFETY: The hook is running on this connection, and SQLite checks the arguments.
+        match unsafe { read(self.db.handle(), column.into(), &mut value) } {
+            // SAFETY: The value lives until the hook returns.
+            code::OK if !value.is_null() => Ok(Some(unsafe { Cell::new(self.api, value) })),
+            code::OK => Err(out_of_memory()),
+            code::RANGE => Ok(None),
+            code => self.db.check(code).map(|()| None),
+        }
+    }
+}
+
+/// Takes the connection's one pre-update hook.
+pub(super) fn install_hook(db: &Db) -> Result<()> {
+    // The argument stays null: a session takes that of the hook before it for another session.
+    // SAFETY: The connection is open, and this library is never unloaded.
+    let displaced = unsafe { (api().preupdate.hook)(db.handle(), Some(hook), null_mut()) };
+    if displaced.is_null() {
+        return Ok(());
+    }
+    Err(Error::refused(
+        "this connection had a session or a pre-update hook, which has now stopped; SQLite has \
+         one such hook for each connection, so use them on another one",
+    ))
+}
+
+unsafe extern "C" fn hook(
+    _: *mut c_void,
+    handle: Handle,
+    operation: c_int,
+    schema: *const c_char,
+    table: *const c_char,
+    old_rowid: i64,
+    new_rowid: i64,
+) {
+    // SAFETY: SQLite calls on the thread that is using this connection.
+    let Some(capture) = (unsafe { registry::find(handle) }) else {
+        return;
+    };
+    let change = Change {
+        api: api(),
+        db: capture.db(),
+        rowids: [old_rowid, new_rowid],
+        operation: match operation {
+            INSERT => Operation::Insert,
+            DELETE => Operation::Delete,
+            _ => Operation::Update,
+        },
+        // SAFETY: SQLite passes two C strings that outlive the call.
+        schema: unsafe { CStr::from_ptr(schema) },
+        // SAFETY: As above.
+        table: unsafe { CStr::from_ptr(table) },
+    };
+    capture.change(&change);
+}

@@ -1,0 +1,314 @@
+//! One database of a connection, and its part in the connection's transaction.
+
+use std::ffi::{CString, c_int, c_uint};
+use std::path::PathBuf;
+
+use tapline::{Durability, Journal, Savepoint, Table, Writer};
+
+use crate::catalog::Schema;
+use crate::ffi::{Change, Db, Operation, Side};
+use crate::state::{self, Stamp};
+use crate::tables::Tables;
+use crate::{Error, Result};
+
+const SYNCHRONOUS_NORMAL: i64 = 1;
+/// Buffers that one large row has grown beyond this are given back after the transaction.
+const KEPT_IMAGE_BYTES: usize = 1 << 20;
+
+struct Link {
+    journal: Journal,
+    writer: Writer,
+    /// The database's data version after this connection's last captured commit. While it holds,
+    /// nobody else can have started another journal.
+    data_version: Option<c_uint>,
+}
+
+/// This database's part in the current transaction.
+#[derive(Default)]
+struct Part {
+    /// SQLite's savepoint levels that were opened after this part began.
+    savepoints: Vec<(c_int, Savepoint)>,
+    /// The token that the first prepare replaced. A later one may find its own there.
+    previous_token: Option<u64>,
+    /// The token of a prepare that nothing has voided since.
+    token: Option<u64>,
+    is_fence: bool,
+}
+
+pub(crate) struct Source {
+    pub schema: Schema,
+    path: Option<PathBuf>,
+    tables: Option<Tables>,
+    /// The schema may have changed since `tables` was checked.
+    pub is_stale: bool,
+    /// `tables` was read in this transaction, so a rollback may take its schema away and let
+    /// another have the same cookie.
+    is_provisional: bool,
+    link: Option<Link>,
+    has_joined: bool,
+    part: Part,
+    /// `Db::log_handle` when the database was last seen in WAL mode.
+    wal_handle: Option<usize>,
+    synchronous_sql: CString,
+    images: [Vec<u8>; 2],
+}
+
+impl Source {
+    pub fn new(schema: Schema) -> Result<Self> {
+        Ok(Self {
+            synchronous_sql: schema.pragma("synchronous")?,
+            schema,
+            path: None,
+            tables: None,
+            is_stale: true,
+            is_provisional: false,
+            link: None,
+            has_joined: false,
+            part: Part::default(),
+            wal_handle: None,
+            images: Default::default(),
+        })
+    }
+
+    #[inline]
+    pub fn record(&mut self, db: &Db, change: &Change) -> Result<()> {
+        if self.is_stale {
+            self.refresh(db)?;
+        }
+        let tables = self.tables.as_mut().expect("refreshed");
+        if !tables.select(db, &self.schema, change.table.to_bytes())? {
+            return Ok(());
+        }
+        if !self.has_joined {
+            self.join(db)?;
+        }
+        let table = self
+            .tables
+            .as_mut()
+            .and_then(Tables::current)
+            .expect("selected");
+        let Link {
+            journal, writer, ..
+        } = self.link.as_mut().expect("joined");
+        let (definition, [before, after]) = (table.definition(journal)?, &mut self.images);
+        if change.operation != Operation::Insert {
+            table.encoder.image(change, Side::Before, before)?;
+        }
+        if change.operation != Operation::Delete {
+            table.encoder.image(change, Side::After, after)?;
+        }
+        Ok(match change.operation {
+            Operation::Insert => writer.insert(definition, 0, after),
+            Operation::Update => writer.update(definition, 0, Some(before), after),
+            Operation::Delete => writer.delete(definition, 0, Some(before)),
+        }?)
+    }
+
+    /// Makes the transaction commit a new token even if it has no rows, and asks consumers to load
+    /// `tables` afresh.
+    pub fn fence(&mut self, db: &Db, tables: &[Table]) -> Result<()> {
+        self.refresh(db)?;
+        if !self.has_joined {
+            self.link = None; // Its folder may have been deleted.
+            self.join(db)?;
+        }
+        self.part.is_fence = true;
+        let Link {
+            journal, writer, ..
+        } = self.link.as_mut().expect("joined");
+        let mut reload = |table| writer.reload(journal.store(table)?);
+        Ok(tables.iter().try_for_each(&mut reload)?)
+    }
+
+    #[cold]
+    fn refresh(&mut self, db: &Db) -> Result<()> {
+        // Between transactions another file may have been attached under this name.
+        if !self.has_joined {
+            let path = db.path(&self.schema.name);
+            if path != self.path {
+                (self.path, self.tables, self.link) = (path, None, None);
+            }
+            self.wal_handle = None;
+        }
+        let cookie = self.schema.cookie(db)?;
+        if self
+            .tables
+            .as_ref()
+            .is_none_or(|tables| tables.cookie != cookie)
+        {
+            self.tables = Some(Tables::read(db, &self.schema, cookie)?);
+            self.is_provisional = true;
+        }
+        self.is_stale = false;
+        Ok(())
+    }
+
+    /// Begins this database's part. The connection holds its write lock.
+    fn join(&mut self, db: &Db) -> Result<()> {
+        let data_version = Some(db.data_version(&self.schema.name));
+        if self
+            .link
+            .as_ref()
+            .is_none_or(|link| link.data_version != data_version)
+        {
+            self.relink(db)?;
+        }
+        let durability = self.durability(db)?;
+        self.link
+            .as_mut()
+            .expect("linked")
+            .writer
+            .set_durability(durability);
+        self.has_joined = true;
+        Ok(())
+    }
+
+    fn relink(&mut self, db: &Db) -> Result<()> {
+        let stamp = Stamp::read(db, &self.schema)?;
+        if self
+            .link
+            .as_ref()
+            .is_some_and(|link| link.journal.id() == stamp.journal)
+        {
+            return Ok(());
+        }
+        self.link = None;
+        self.tables.iter_mut().for_each(Tables::forget_definitions);
+        let journal = state::journal_to_write(db, &self.schema, stamp)?;
+        self.link = Some(Link {
+            writer: journal.writer()?,
+            journal,
+            data_version: None,
+        });
+        Ok(())
+    }
+
+    /// Whether SQLite will sync this commit. Neither setting can change before it ends.
+    fn durability(&mut self, db: &Db) -> Result<Durability> {
+        let log_handle = Some(db.log_handle(&self.schema.name));
+        if self.wal_handle != log_handle {
+            let sql = self.schema.pragma("journal_mode")?;
+            self.wal_handle = db.first(&sql, |row| match row.bytes(0)? {
+                b"wal" => Ok(log_handle),
+                b"off" => Err(Error::NoRollback),
+                _ => Ok(None),
+            })?;
+        }
+        // In WAL mode, NORMAL syncs only at checkpoints.
+        let least_that_syncs = SYNCHRONOUS_NORMAL + i64::from(self.wal_handle.is_some());
+        let synchronous = db.first(&self.synchronous_sql, |row| row.integer(0))?;
+        Ok(if synchronous >= least_that_syncs {
+            Durability::Durable
+        } else {
+            Durability::NoSync
+        })
+    }
+
+    #[inline]
+    fn joined(&mut self) -> Option<(&mut Writer, &mut Part)> {
+        let link = self.link.as_mut().filter(|_| self.has_joined)?;
+        Some((&mut link.writer, &mut self.part))
+    }
+
+    #[inline]
+    pub fn savepoint(&mut self, level: c_int) -> Result<()> {
+        self.release(level)?;
+        if let Some((writer, part)) = self.joined() {
+            part.savepoints.push((level, writer.savepoint()?));
+        }
+        Ok(())
+    }
+
+    /// Forgets `level` and all above it.
+    #[inline]
+    pub fn release(&mut self, level: c_int) -> Result<()> {
+        if let Some((writer, part)) = self.joined() {
+            while let Some((_, savepoint)) = part.savepoints.pop_if(|(open, _)| *open >= level) {
+                writer.release(savepoint)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn rollback_to(&mut self, level: c_int) -> Result<()> {
+        self.distrust_schema();
+        let Some((writer, part)) = self.joined() else {
+            return Ok(());
+        };
+        part.token = None;
+        part.savepoints.retain(|(open, _)| *open <= level);
+        match part.savepoints.last() {
+            Some(&(_, savepoint)) => writer.rollback_to(savepoint)?,
+            // The level is older than this part.
+            None => {
+                part.is_fence = false;
+                writer.bt()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn distrust_schema(&mut self) {
+        if self.is_provisional {
+            (self.tables, self.is_stale) = (None, true);
+        }
+    }
+
+    /// Writes the token and prepares, if there is anything to commit. Says whether it did.
+    /// After `SQLITE_BUSY` the application may go on, and this is called again.
+    pub fn prepare(&mut self, db: &Db) -> Result<bool> {
+        let part = &mut self.part;
+        let Some(link) = self.link.as_mut().filter(|_| self.has_joined) else {
+            return Ok(false);
+        };
+        if link.writer.is_empty() && !part.is_fence && part.previous_token.is_none() {
+            return Ok(false);
+        }
+        let (replaced, token) = Stamp::advance(db, &self.schema, &link.journal)?;
+        link.writer
+            .prepare(token, *part.previous_token.get_or_insert(replaced))?;
+        part.token = Some(token);
+        Ok(true)
+    }
+
+    pub fn commit(&mut self, db: &Db) -> Result<()> {
+        self.is_provisional = false;
+        let (token, had_joined) = self.end_part();
+        let Some(link) = self.link.as_mut().filter(|_| had_joined) else {
+            return Ok(());
+        };
+        let Some(token) = token else {
+            return Ok(link.writer.bt()?);
+        };
+        link.data_version = Some(db.data_version(&self.schema.name));
+        Ok(link
+            .writer
+            .et(token)
+            .inspect_err(|_| link.writer.abandon())?)
+    }
+
+    /// A commit that failed may have reached the file all the same, and come back in SQLite's
+    /// recovery. So it is left in doubt, for the next commit to settle.
+    pub fn rollback(&mut self, may_have_committed: bool) -> Result<()> {
+        self.distrust_schema();
+        self.is_provisional = false;
+        let (token, had_joined) = self.end_part();
+        match self.link.as_mut().filter(|_| had_joined) {
+            Some(link) if token.is_some() && may_have_committed => link.writer.abandon(),
+            Some(link) => link.writer.bt()?,
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn end_part(&mut self) -> (Option<u64>, bool) {
+        for image in &mut self.images {
+            if image.capacity() > KEPT_IMAGE_BYTES {
+                *image = Vec::new();
+            }
+        }
+        self.part.savepoints.clear();
+        (self.part.previous_token, self.part.is_fence) = (None, false);
+        (self.part.token.take(), std::mem::take(&mut self.has_joined))
+    }
+}
