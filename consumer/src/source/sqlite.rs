@@ -1,12 +1,239 @@
 //! `sqlite:PATH`: a database that is captured by the extension.
+//!
+//! This process must never open that file except through SQLite: closing any descriptor of it
+//! would cancel the locks that SQLite holds.
 
-use std::path::Path;
+#[allow(unsafe_code)]
+mod bundled;
+mod scan;
+#[cfg(test)]
+mod tests;
+mod watch;
 
-use super::Source;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tapline::{Journal, Table};
+use tapline_sqlite::Database;
+
+use self::scan::TableScan;
+use self::watch::{Activity, Watch};
+use super::{Scan, Source};
 use crate::{Error, ErrorKind, Result};
 
-/// Opens a captured database.
+/// How long one call waits for the source's locks.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// `capture remove` has no caller that tries again.
+const REMOVAL_PATIENCE: Duration = Duration::from_secs(30);
+/// A live writer disagrees with the journal for a moment at each commit, so a fence waits this
+/// often, for this long, before it takes the write lock from the application.
+const LOOKS_BEFORE_FENCE: usize = 5;
+const PAUSE_BETWEEN_LOOKS: Duration = Duration::from_millis(1);
+
+/// Opens a captured database. One without capture is refused, and left as it is.
 pub fn open(path: &Path) -> Result<Box<dyn Source>> {
-    let message = format!("cannot read {}: no SQLite source yet", path.display());
-    Err(Error::new(ErrorKind::Source, message))
+    let path = existing(path)?;
+    let watch = Watch::new(&path);
+    let database = connect(&path, PATIENCE)?;
+    let journal = database.journal().map_err(|error| explain(&path, error))?;
+    let cookie = database.cookie().map_err(|error| explain(&path, error))?;
+    Ok(Box::new(SqliteSource {
+        name: format!("sqlite:{}", path.display()),
+        path,
+        journal,
+        database: Some(database),
+        cookie,
+        watch,
+    }))
+}
+
+/// Opens or creates a database with the bundled SQLite, as if the extension had been loaded.
+pub fn open_captured(path: &Path) -> Result<rusqlite::Connection> {
+    let connection = rusqlite::Connection::open(path).map_err(|error| unreadable(path, error))?;
+    bundled::load(&connection).map_err(|error| explain(path, error))?;
+    Ok(connection)
+}
+
+/// Takes every trace of capture out of a database, and deletes its journal. Returns whether there
+/// was any.
+pub fn remove_capture(path: &Path) -> Result<bool> {
+    let path = existing(path)?;
+    let removed = connect(&path, REMOVAL_PATIENCE)?.remove_capture();
+    removed.map_err(|error| explain(&path, error))
+}
+
+struct SqliteSource {
+    name: String,
+    path: PathBuf,
+    journal: Journal,
+    /// Closed while the source is idle. An open connection keeps the WAL file, which would corrupt
+    /// a backup that is copied over the database once the application has stopped.
+    database: Option<Database>,
+    /// From before the first call of `tables`.
+    cookie: i64,
+    watch: Watch,
+}
+
+impl SqliteSource {
+    fn with<'a, T>(
+        &'a mut self,
+        work: impl FnOnce(&'a Database, &'a Journal) -> tapline_sqlite::Result<T>,
+    ) -> Result<T> {
+        let database = match &mut self.database {
+            Some(database) => database,
+            closed => closed.insert(connect(&self.path, PATIENCE)?),
+        };
+        work(database, &self.journal).map_err(|error| explain(&self.path, error))
+    }
+
+    fn has_changed(&mut self) -> Result<bool> {
+        let (activity, cookie) = (self.watch.look(), self.cookie);
+        let has_changed = match activity {
+            Activity::Idle => false,
+            Activity::Replaced => true,
+            // Captured writers notice for themselves that the database was restored.
+            Activity::Busy => self.with(|database, _| database.schema_differs(cookie))?,
+            Activity::Settled => {
+                // A file that was overwritten may pass for the one in the old connection's cache.
+                self.database = None;
+                let has_changed = self.with(|database, _| database.schema_differs(cookie))?;
+                if !has_changed {
+                    self.fence()?;
+                }
+                has_changed
+            }
+        };
+        if activity != Activity::Busy {
+            self.database = None;
+        }
+        Ok(has_changed)
+    }
+}
+
+impl Source for SqliteSource {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn files(&self) -> Vec<PathBuf> {
+        let suffixes = ["", "-wal", "-shm", "-journal"];
+        suffixes.map(|suffix| beside(&self.path, suffix)).into()
+    }
+
+    fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    fn tables(&mut self) -> Result<Vec<Arc<Table>>> {
+        let coverage = self.with(|database, _| database.coverage())?;
+        Ok(coverage.captured.into_iter().map(Arc::new).collect())
+    }
+
+    fn uncovered(&mut self) -> Result<Vec<(String, String)>> {
+        Ok(self.with(|database, _| database.coverage())?.uncovered)
+    }
+
+    fn poll(&mut self) -> Result<bool> {
+        match self.has_changed() {
+            Err(error) if error.kind() == ErrorKind::Unavailable => {
+                self.watch.look_again();
+                Ok(false)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn fence(&mut self) -> Result<()> {
+        self.with(|database, journal| {
+            for _ in 0..LOOKS_BEFORE_FENCE {
+                if database.agrees_with(journal)? {
+                    return Ok(());
+                }
+                std::thread::sleep(PAUSE_BETWEEN_LOOKS);
+            }
+            database.fence()
+        })
+    }
+
+    fn offers_scan(&self) -> bool {
+        true
+    }
+
+    fn scan(&mut self, table: &str) -> Result<Option<Box<dyn Scan + '_>>> {
+        let path = self.path.clone();
+        let scan =
+            self.with(|database, journal| TableScan::start(database, journal, table, path))?;
+        Ok(scan.map(|scan| Box::new(scan) as _))
+    }
+}
+
+fn existing(path: &Path) -> Result<PathBuf> {
+    let real = path
+        .canonicalize()
+        .map_err(|error| unreadable(path, error).with_next_step("check the path after sqlite:"))?;
+    if !real.is_file() {
+        let error = unreadable(path, "it is not a file");
+        return Err(error.with_next_step("name the database file after sqlite:"));
+    }
+    Ok(real)
+}
+
+fn connect(path: &Path, patience: Duration) -> Result<Database> {
+    let database = bundled::link().and_then(|()| Database::open(path, patience));
+    database.map_err(|error| explain(path, error))
+}
+
+fn beside(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+fn unreadable(path: &Path, cause: impl std::fmt::Display) -> Error {
+    let message = format!("cannot use the source {}: {cause}", path.display());
+    Error::new(ErrorKind::Source, message)
+}
+
+fn explain(path: &Path, error: tapline_sqlite::Error) -> Error {
+    let shown = path.display();
+    let enable = || {
+        format!(
+            "sqlite3 {} '.load ./libtapline_sqlite' 'SELECT tapline_enable()'; from then on \
+             every program that writes to the database must load that extension",
+            shell_word(path)
+        )
+    };
+    match error {
+        tapline_sqlite::Error::Journal(error) => error.into(),
+        error if error.is_locked() => {
+            let message = format!("the source {shown} is locked by another connection");
+            Error::new(ErrorKind::Unavailable, message)
+        }
+        tapline_sqlite::Error::NotEnabled => {
+            let message = format!("capture is not enabled on {shown}");
+            Error::new(ErrorKind::Source, message).with_next_step(enable())
+        }
+        tapline_sqlite::Error::Copy { original } => {
+            let message = format!(
+                "{shown} is a copy of {}, or was moved without its journal",
+                original.display()
+            );
+            let next_step = format!("to give it a journal of its own: {}", enable());
+            Error::new(ErrorKind::Source, message).with_next_step(next_step)
+        }
+        error => unreadable(path, error),
+    }
+}
+
+/// Quotes a path, where need be, for a command that the user may paste.
+fn shell_word(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    if text
+        .chars()
+        .all(|c| c.is_alphanumeric() || "/._-".contains(c))
+    {
+        return text.into();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
 }
