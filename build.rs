@@ -1,1 +1,38 @@
-fn main() {}
+//! Generates the C header into `OUT_DIR`, where a test compares it with `include/tapline.h`.
+
+use std::path::PathBuf;
+
+/// In the order of the manual.
+const SOURCES: [&str; 7] = [
+    "status", "journal", "fdt", "writer", "typed", "doubt", "log",
+];
+
+fn main() {
+    println!("cargo::rerun-if-changed=src/ffi");
+    println!("cargo::rustc-link-arg=-Wl,-soname,libtapline.so");
+    // A thread of the library may be running when the host calls `dlclose`.
+    println!("cargo::rustc-link-arg=-Wl,-z,nodelete");
+
+    let config = cbindgen::Config {
+        language: cbindgen::Language::C,
+        style: cbindgen::Style::Type,
+        documentation_style: cbindgen::DocumentationStyle::C,
+        header: Some(std::fs::read_to_string("src/ffi/manual.h").expect("read the manual")),
+        include_guard: Some("TAPLINE_H".into()),
+        no_includes: true,
+        sys_includes: vec!["stddef.h".into(), "stdint.h".into()],
+        cpp_compat: true,
+        usize_is_size_t: true,
+        line_length: 100,
+        ..Default::default()
+    };
+    let builder = cbindgen::Builder::new().with_config(config);
+    let builder = SOURCES.iter().fold(builder, |builder, name| {
+        builder.with_src(format!("src/ffi/{name}.rs"))
+    });
+    let out_dir = PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets it"));
+    builder
+        .generate()
+        .expect("parse the exports")
+        .write_to_file(out_dir.join("tapline.h"));
+}

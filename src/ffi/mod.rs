@@ -1,1 +1,13 @@
+//! The C ABI. The doc comments of the exports, after `manual.h`, are the header.
 
+#![allow(unsafe_code, non_camel_case_types)]
+
+mod argument;
+mod doubt;
+mod fdt;
+mod guard;
+mod journal;
+mod log;
+mod status;
+mod typed;
+mod writer;

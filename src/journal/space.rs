@@ -30,10 +30,10 @@ pub struct Usage {
 
 impl Usage {
     pub fn total(&self) -> u64 {
-        size_of::<Control>() as u64 + self.from_segment(0) + self.drafts.iter().sum::<u64>()
+        size_of::<Control>() as u64 + self.bytes_from(0) + self.drafts.iter().sum::<u64>()
     }
 
-    pub fn from_segment(&self, number: u32) -> u64 {
+    pub fn bytes_from(&self, number: u32) -> u64 {
         self.segments.range(number..).map(|(_, bytes)| bytes).sum()
     }
 }

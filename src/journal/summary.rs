@@ -52,7 +52,7 @@ impl Journal {
             running: core.is_alive(slot.owner.load(SeqCst)),
             lost_place: !slot.has_place(),
             held_bytes: if slot.has_place() {
-                usage.from_segment(slot.segment.get() as u32)
+                usage.bytes_from(slot.segment.get() as u32)
             } else {
                 0
             },
@@ -60,7 +60,7 @@ impl Journal {
         let prepared = |slot: &PreparedSlot| OpenTransaction {
             token: Some(slot.token.get()),
             in_doubt: core.is_in_doubt(slot),
-            held_bytes: usage.from_segment(slot.frame.get().segment()),
+            held_bytes: usage.bytes_from(slot.frame.get().segment()),
         };
         let large = |&held_bytes: &u64| OpenTransaction {
             token: None,

@@ -76,7 +76,7 @@ impl Mapping {
 
     #[inline]
     pub fn word(&self, start: usize) -> Option<&AtomicU64> {
-        let pointer = self.pointer(start, 8).filter(|_| start % 8 == 0)?;
+        let pointer = self.pointer(start, 8).filter(|_| start.is_multiple_of(8))?;
         // SAFETY: The word is mapped and aligned, and no slice covers it.
         Some(unsafe { AtomicU64::from_ptr(pointer.cast()) })
     }
