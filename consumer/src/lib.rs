@@ -22,6 +22,7 @@ mod subscription;
 pub mod target;
 mod url;
 mod value;
+pub mod verify;
 
 pub use changes::{Action, Changes, Row};
 pub use error::{Error, ErrorKind, Result};

@@ -1,1 +1,80 @@
-fn main() {}
+//! The `tapline` command: parse, dispatch, exit status.
+
+mod commands;
+mod config;
+mod console;
+mod failure;
+mod signals;
+mod supervisor;
+
+use clap::{Parser, Subcommand};
+
+use commands::{Verdict, capture, demo, journal, replicate, verify};
+use console::Console;
+
+/// Replicates the transactions that tapline captures inside a database: whole, once and in order.
+#[derive(Parser)]
+#[command(name = "tapline", version, after_help = AFTER_HELP)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+
+    /// Report in JSON, one object a line
+    #[arg(long, global = true, display_order = 100)]
+    json: bool,
+}
+
+const AFTER_HELP: &str = "\
+Exit status: 0 done; 1 `verify` or `journal check` found a fault; 2 an error.
+
+Examples:
+  tapline demo
+  sqlite3 shop.db '.load ./libtapline_sqlite' 'SELECT tapline_enable()'
+  tapline replicate sqlite:shop.db sqlite:copy.db
+  tapline verify sqlite:shop.db sqlite:copy.db";
+
+#[derive(Subcommand)]
+enum Command {
+    Demo(demo::Arguments),
+    Replicate(replicate::Arguments),
+    Verify(verify::Arguments),
+    #[command(subcommand)]
+    Journal(journal::Command),
+    #[command(subcommand)]
+    Capture(capture::Command),
+}
+
+async fn dispatch(command: Command, console: Console) -> failure::Result<Verdict> {
+    let stop = signals::stop_on_signal();
+    match command {
+        Command::Demo(arguments) => demo::run(arguments, &console, &stop).await,
+        Command::Replicate(arguments) => replicate::run(arguments, &console, &stop).await,
+        Command::Verify(arguments) => {
+            signals::abandon_on(&stop, move || verify::run(arguments, &console)).await
+        }
+        Command::Journal(command) => {
+            signals::abandon_on(&stop, move || journal::run(command, &console)).await
+        }
+        Command::Capture(command) => {
+            signals::abandon_on(&stop, move || capture::run(command, &console)).await
+        }
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let Arguments { command, json } = Arguments::parse();
+    let console = Console::new(json);
+    let outcome = dispatch(command, console.clone()).await;
+    console.clear_progress();
+    let status = match outcome {
+        Ok(Verdict::Done) => 0,
+        Ok(Verdict::Fault) => 1,
+        Err(failure) => {
+            console.failure(&failure);
+            2
+        }
+    };
+    // Returning would wait for a thread that was abandoned.
+    std::process::exit(status)
+}

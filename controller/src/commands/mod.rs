@@ -1,0 +1,16 @@
+//! One file for each command.
+//!
+//! URLs are taken as text and parsed by the command: clap would echo a bad one, password and all.
+
+pub mod capture;
+pub mod demo;
+pub mod journal;
+pub mod replicate;
+pub mod verify;
+
+/// How a command that ran to its end went.
+pub enum Verdict {
+    Done,
+    /// It looked for a fault, and found one.
+    Fault,
+}

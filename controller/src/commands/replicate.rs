@@ -1,0 +1,137 @@
+//! `tapline replicate`: the controller, with a configuration of one request.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use serde_json::json;
+use tapline_consumer::{Counters, Event, Options, Outcome, SourceUrl, Stop};
+
+use super::{Verdict, journal};
+use crate::config::{Config, Request};
+use crate::console::{Console, counted};
+use crate::failure::Result;
+use crate::signals::interrupted;
+use crate::supervisor::{self, Ending, Observer};
+
+/// Copy the source's rows to the target, then follow its transactions
+///
+/// Stop it at any time, in any way. The same command goes on where the target stands.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  tapline replicate sqlite:shop.db sqlite:copy.db
+  tapline replicate sqlite:shop.db sqlite:copy.db --once --tables 'customer,invoice*'
+  tapline replicate journal:/var/lib/nucleus/journal sqlite:copy.db")]
+pub struct Arguments {
+    /// sqlite:PATH, or journal:DIR for a host that uses the C library
+    source: String,
+
+    /// sqlite:PATH; created if it is missing
+    target: String,
+
+    /// End when all that was committed at the start is applied
+    #[arg(long)]
+    once: bool,
+
+    /// Only these tables, separated by commas; * and ? are wildcards
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    tables: Vec<String>,
+
+    /// Write through up to N connections, where the target allows several writers
+    #[arg(long, value_name = "N")]
+    parallel: Option<NonZeroUsize>,
+
+    /// Replace the rows that the target's tables hold now, whoever wrote them
+    #[arg(long)]
+    replace: bool,
+}
+
+pub async fn run(arguments: Arguments, console: &Console, stop: &Stop) -> Result<Verdict> {
+    let Arguments {
+        source,
+        target,
+        once,
+        tables,
+        parallel,
+        replace,
+    } = arguments;
+    let (source, target): (SourceUrl, _) = (source.parse()?, target.parse()?);
+    let options = Options {
+        tables,
+        once,
+        replace,
+        parallel,
+    };
+    let request = Request {
+        source: source.clone(),
+        target,
+        options,
+    };
+    let narrator = Arc::new(Narrator(console.clone()));
+    let Ending { outcome, counters } = run_one(request, narrator, stop).await;
+    console.clear_progress();
+    let outcome = outcome.map_err(|error| journal::pointing_to_check(error.into(), &source))?;
+    let (event, word) = match outcome {
+        Outcome::Finished => ("finished", "done"),
+        Outcome::Stopped => ("stopped", "stopped"),
+    };
+    let loaded = counted(counters.rows_loaded, "row");
+    console.report(
+        &json!({"event": event, "counters": counters}),
+        [format!("{word}: loaded {loaded}, {}", applied(&counters))],
+    )?;
+    match outcome {
+        Outcome::Stopped if once => Err(interrupted()),
+        _ => Ok(Verdict::Done),
+    }
+}
+
+pub async fn run_one(request: Request, observer: Arc<dyn Observer>, stop: &Stop) -> Ending {
+    let config = Config {
+        requests: vec![request],
+    };
+    supervisor::run(config, observer, stop).await.remove(0)
+}
+
+pub fn changes(counters: &Counters) -> u64 {
+    counters.inserts + counters.updates + counters.deletes
+}
+
+fn applied(counters: &Counters) -> String {
+    let transactions = counted(counters.transactions, "transaction");
+    format!(
+        "applied {transactions} with {}",
+        counted(changes(counters), "change")
+    )
+}
+
+struct Narrator(Console);
+
+impl Observer for Narrator {
+    fn event(&self, _: usize, event: &Event) {
+        let console = &self.0;
+        if event.is_warning() && !console.wants_json() {
+            console.warn(event);
+        } else {
+            // Replication matters more than its log. The closing report meets the same failure.
+            let _ = console.report(event, [event]);
+        }
+        match event {
+            Event::Loading { table, .. } => {
+                console.progress(format_args!("loading {table}"), 0, Some(1))
+            }
+            Event::Loaded { .. } => console.clear_progress(),
+            _ => {}
+        }
+    }
+
+    fn sample(&self, _: usize, counters: &Counters) {
+        match &counters.loading {
+            Some(load) => {
+                let text = format_args!("loading {}: {}", load.table, counted(load.rows, "row"));
+                self.0.progress(text, load.rows, load.estimated_rows);
+            }
+            None => self.0.progress(applied(counters), 0, None),
+        }
+    }
+}

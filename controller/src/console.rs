@@ -1,0 +1,147 @@
+//! All that the command prints. Reports go to standard output, as text or as JSON; warnings, errors
+//! and the progress bar go to standard error.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
+
+use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::failure::{Failure, Result};
+
+#[derive(Clone)]
+pub struct Console {
+    json: bool,
+    /// Draws only where standard error is a terminal.
+    bar: ProgressBar,
+}
+
+impl Console {
+    pub fn new(json: bool) -> Self {
+        Self {
+            json,
+            bar: ProgressBar::no_length().with_style(style("{msg}")),
+        }
+    }
+
+    pub fn wants_json(&self) -> bool {
+        self.json
+    }
+
+    /// Prints `data` under `--json`, and otherwise `lines`.
+    pub fn report(
+        &self,
+        data: &impl Serialize,
+        lines: impl IntoIterator<Item: Display>,
+    ) -> Result<()> {
+        let written = self.bar.suspend(|| {
+            let mut out = io::stdout().lock();
+            if self.json {
+                write_json(&mut out, data)
+            } else {
+                lines
+                    .into_iter()
+                    .try_for_each(|line| writeln!(out, "{}", printable(line)))
+            }
+        });
+        output_result(written)
+    }
+
+    pub fn warn(&self, text: impl Display) {
+        self.aside(format_args!("warning: {text}"));
+    }
+
+    pub fn failure(&self, failure: &Failure) {
+        self.aside(format_args!("error: {}", failure.message));
+        if let Some(next_step) = &failure.next_step {
+            self.aside(format_args!("  try: {next_step}"));
+        }
+        if self.json {
+            // The failure has been told already, and may be this very output's.
+            let _ = write_json(
+                &mut io::stdout(),
+                &json!({"event": "error", "error": failure}),
+            );
+        }
+    }
+
+    fn aside(&self, line: impl Display) {
+        // There is nowhere to report a failure of standard error.
+        let _ = self
+            .bar
+            .suspend(|| writeln!(io::stderr(), "{}", printable(line)));
+    }
+
+    /// Shows a bar where `total` is known, and otherwise a spinner.
+    pub fn progress(&self, text: impl Display, done: u64, total: Option<u64>) {
+        if self.bar.is_hidden() {
+            return;
+        }
+        self.bar.set_style(style(match total {
+            Some(_) => "[{bar:24}] {percent:>3}% {wide_msg}",
+            None => "{spinner} {wide_msg}",
+        }));
+        self.bar.update(|state| {
+            state.set_len(total.unwrap_or(0).max(done));
+            state.set_pos(done);
+        });
+        self.bar.set_message(printable(text));
+    }
+
+    /// Takes the bar off the screen, until the next call of [`Self::progress`].
+    pub fn clear_progress(&self) {
+        self.bar.set_style(style("{msg}"));
+        self.bar.set_message("");
+        self.bar.force_draw();
+    }
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template)
+        .expect("the template is valid")
+        .progress_chars("=> ")
+}
+
+pub fn write_json(out: &mut impl Write, data: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer(&mut *out, data)?;
+    writeln!(out)
+}
+
+/// A reader that has seen enough (`| head`) is no failure. Output that is lost otherwise is one.
+pub fn output_result(written: io::Result<()>) -> Result<()> {
+    match written {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Failure::io("write to standard output", &error))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Names come from the source, and must not be able to drive the terminal or forge a line.
+pub fn printable(text: impl Display) -> String {
+    let mut shown = String::new();
+    for character in text.to_string().chars() {
+        if character.is_control() {
+            shown.extend(character.escape_default());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}
+
+/// "1 row", "12,000 rows".
+pub fn counted(count: u64, noun: &str) -> String {
+    format!(
+        "{} {noun}{}",
+        HumanCount(count),
+        if count == 1 { "" } else { "s" }
+    )
+}
+
+/// Quotes a word for a command that the user may paste into a shell.
+pub fn shell_word(word: impl Display) -> String {
+    let word = word.to_string();
+    shlex::try_quote(&word).map_or_else(|_| word.clone(), Into::into)
+}
