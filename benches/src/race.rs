@@ -67,7 +67,27 @@ impl Bench {
         &self,
         row: &str,
         rounds: usize,
+        contenders: [Contender; N],
+    ) -> [Rounds; N] {
+        self.take_turns(row, rounds, contenders, !self.quick)
+    }
+
+    /// As [`race`](Self::race), without criterion's further samples.
+    pub fn interleave<const N: usize>(
+        &self,
+        row: &str,
+        rounds: usize,
+        contenders: [Contender; N],
+    ) -> [Rounds; N] {
+        self.take_turns(row, rounds, contenders, false)
+    }
+
+    fn take_turns<const N: usize>(
+        &self,
+        row: &str,
+        rounds: usize,
         mut contenders: [Contender; N],
+        with_criterion: bool,
     ) -> [Rounds; N] {
         let rounds = if self.quick { QUICK_ROUNDS } else { rounds };
         let runners = if self.alone { 1 } else { N };
@@ -89,7 +109,7 @@ impl Bench {
             (played, results[0].times[played - 1])
         };
         let mut sampled = 0;
-        if !self.quick {
+        if with_criterion {
             sample(row, || {
                 let (played, time) = play();
                 sampled = played;

@@ -1,0 +1,151 @@
+//! The built library, loaded with `dlopen`.
+
+use std::ffi::{CString, c_char, c_int, c_void};
+use std::marker::PhantomData;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::ptr;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use tapline::Durability;
+
+use crate::workload::{CHANGE_BYTES, RECORD, TABLE, Workload};
+
+const TAPLINE_NOSYNC: u32 = 1;
+
+type Handle = *mut c_void;
+
+/// The fixed start of `tapline_options`.
+#[repr(C)]
+struct Options {
+    size: usize,
+    flags: u32,
+    next_field: u32,
+}
+
+struct Api {
+    open: unsafe extern "C" fn(*const c_char, *const Options, *mut Handle) -> c_int,
+    close: unsafe extern "C" fn(Handle) -> c_int,
+    define_fdt: unsafe extern "C" fn(Handle, u32, *const c_char, *const c_char, Handle) -> c_int,
+    writer_open: unsafe extern "C" fn(Handle, *mut Handle) -> c_int,
+    writer_close: unsafe extern "C" fn(Handle) -> c_int,
+    insert: unsafe extern "C" fn(Handle, u32, u64, *const u8, usize) -> c_int,
+    et: unsafe extern "C" fn(Handle, u64) -> c_int,
+}
+
+static API: LazyLock<Api> = LazyLock::new(|| {
+    // SAFETY: The types are those of include/tapline.h, and the library is never unloaded.
+    unsafe {
+        let library = libloading::Library::new(tapline_benches::built("libtapline.so"));
+        let library = Box::leak(Box::new(library.unwrap()));
+        Api {
+            open: *library.get(b"tapline_open").unwrap(),
+            close: *library.get(b"tapline_close").unwrap(),
+            define_fdt: *library.get(b"tapline_define_fdt").unwrap(),
+            writer_open: *library.get(b"tapline_writer_open").unwrap(),
+            writer_close: *library.get(b"tapline_writer_close").unwrap(),
+            insert: *library.get(b"tapline_insert").unwrap(),
+            et: *library.get(b"tapline_et").unwrap(),
+        }
+    }
+});
+
+/// An open journal with the workload's table defined.
+pub struct Host(Handle);
+
+// SAFETY: The header lets any thread use a journal handle.
+unsafe impl Sync for Host {}
+
+impl Host {
+    pub fn open(dir: &Path, durability: Durability) -> Self {
+        let dir = CString::new(dir.as_os_str().as_bytes()).unwrap();
+        let fdt = CString::new(format!("01,AA,{CHANGE_BYTES},A")).unwrap();
+        let options = Options {
+            size: size_of::<Options>(),
+            flags: match durability {
+                Durability::Durable => 0,
+                Durability::NoSync => TAPLINE_NOSYNC,
+            },
+            next_field: 0,
+        };
+        let (mut journal, defaults) = (ptr::null_mut(), ptr::null_mut());
+        let name = c"records".as_ptr();
+        // SAFETY: Every pointer is valid for the call.
+        unsafe {
+            ok((API.open)(dir.as_ptr(), &options, &mut journal));
+            ok((API.define_fdt)(
+                journal,
+                TABLE,
+                name,
+                fdt.as_ptr(),
+                defaults,
+            ));
+        }
+        Self(journal)
+    }
+
+    pub fn writer(&self) -> Writer<'_> {
+        let mut handle = ptr::null_mut();
+        // SAFETY: The journal is open.
+        ok(unsafe { (API.writer_open)(self.0, &mut handle) });
+        Writer {
+            api: &API,
+            handle,
+            journal: PhantomData,
+        }
+    }
+
+    pub fn run(&self, workload: Workload) -> Duration {
+        workload.run(|_| {
+            let mut writer = self.writer();
+            move |transaction| writer.commit(workload, transaction)
+        })
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        // SAFETY: The journal is open, and its writers are closed.
+        ok(unsafe { (API.close)(self.0) });
+    }
+}
+
+pub struct Writer<'a> {
+    api: &'static Api,
+    handle: Handle,
+    journal: PhantomData<&'a Host>,
+}
+
+impl Writer<'_> {
+    pub fn commit(&mut self, workload: Workload, transaction: u64) {
+        self.insert(workload, transaction);
+        self.et();
+    }
+
+    pub fn insert(&mut self, workload: Workload, transaction: u64) {
+        for isn in workload.isns(transaction) {
+            // SAFETY: The writer is open, and the record is as long as stated.
+            ok(unsafe {
+                (self.api.insert)(self.handle, TABLE, isn, RECORD.as_ptr(), RECORD.len())
+            });
+        }
+    }
+
+    pub fn et(&mut self) {
+        // SAFETY: The writer is open.
+        ok(unsafe { (self.api.et)(self.handle, 0) });
+    }
+}
+
+impl Drop for Writer<'_> {
+    fn drop(&mut self) {
+        // SAFETY: The writer is open.
+        ok(unsafe { (self.api.writer_close)(self.handle) });
+    }
+}
+
+#[track_caller]
+fn ok(status: c_int) {
+    assert_eq!(status, 0, "libtapline returned an error");
+}
