@@ -164,6 +164,69 @@
 #define TAPLINE_NOSYNC 1
 
 /*
+ `byte_order`: that of the host's machine.
+ */
+#define TAPLINE_NATIVE_ENDIAN 0
+
+#define TAPLINE_LITTLE_ENDIAN 1
+
+#define TAPLINE_BIG_ENDIAN 2
+
+/*
+ `null_indicator`: before the value, and before its length if it has one.
+ */
+#define TAPLINE_INDICATOR_BEFORE 0
+
+#define TAPLINE_INDICATOR_AFTER 1
+
+/*
+ Records hold no indicators, so an NC field is never NULL.
+ */
+#define TAPLINE_INDICATOR_ABSENT 2
+
+/*
+ `empty_groups`: it gets no row if Adabas cannot have stored it, because its fields are all NU
+ or NULL.
+ */
+#define TAPLINE_EMPTY_DROP_NU 0
+
+/*
+ It never gets a row. For a host that has no count of 0.
+ */
+#define TAPLINE_EMPTY_DROP 1
+
+/*
+ It always gets a row.
+ */
+#define TAPLINE_EMPTY_KEEP 2
+
+/*
+ W fields are UTF-16, in `byte_order`. Default: UTF-8.
+ */
+#define TAPLINE_FDT_WIDE_UTF16 1
+
+/*
+ All B fields have their high-order byte first. Default: only those with HF; the others are in
+ `byte_order`, whatever their length.
+ */
+#define TAPLINE_FDT_BINARY_HIGH_FIRST 2
+
+/*
+ G fields are IBM hexadecimal floats. Default: IEEE.
+ */
+#define TAPLINE_FDT_IBM_FLOATS 4
+
+/*
+ MU(n) and PE(n) have a count like any other. Default: n occurrences and no count.
+ */
+#define TAPLINE_FDT_ALWAYS_COUNTED 8
+
+/*
+ Dates and times stay numbers. Default: they are converted, and an invalid one stops consumers.
+ */
+#define TAPLINE_FDT_DATES_AS_NUMBERS 16
+
+/*
  The types of a tapline_value.
  */
 #define TAPLINE_NULL 0
@@ -216,8 +279,48 @@ typedef struct {
   const char *permissions_from;
 } tapline_options;
 
+/*
+ What an FDT does not say about its records.
+ */
 typedef struct {
   size_t size;
+  /*
+   The text of the file's DDM (.NSD or SYSTRANS), for long names, decimal places and Natural's
+   dates. Default: none, and columns have the FDT's short names.
+   */
+  const char *ddm;
+  /*
+   That of A fields: "utf-8" (the default), "us-ascii", "iso-8859-1" or "latin1",
+   "windows-1252", "koi8-r" and their kin. Not EBCDIC. The error for another name lists them.
+   */
+  const char *encoding;
+  /*
+   That of B, F and G values, counts and lengths. Default: TAPLINE_NATIVE_ENDIAN.
+   */
+  uint32_t byte_order;
+  /*
+   The width of an MU or PE count: 1 (the default), 2 or 4.
+   */
+  uint32_t count_bytes;
+  /*
+   Where an NC field has its two-byte indicator, which is 0, or -1 for NULL. The value's bytes
+   are there in both cases. Default: TAPLINE_INDICATOR_BEFORE.
+   */
+  uint32_t null_indicator;
+  /*
+   What becomes of a lone occurrence that is all blanks and zeros, which is how a mainframe
+   writes an empty MU or PE. Default: TAPLINE_EMPTY_DROP_NU.
+   */
+  uint32_t empty_groups;
+  /*
+   Bytes to skip before a record's first field, such as an unload file's length and ISN.
+   Default: 0.
+   */
+  uint32_t header_bytes;
+  /*
+   Any of the TAPLINE_FDT_ flags.
+   */
+  uint32_t flags;
 } tapline_fdt_options;
 
 typedef struct {
@@ -299,8 +402,20 @@ int tapline_close(tapline_journal *journal);
 int tapline_sync(tapline_journal *journal);
 
 /*
- Defines a table of raw records, which `fdt` describes, for all writers and at once. Defining it
- again in the same way does nothing, so do it at every start. `options` may be NULL.
+ Defines a table of raw records, for all writers and at once. Defining it again in the same way
+ does nothing, so do it at every start. `options` may be NULL.
+
+ `fdt` is ADAFDU text ("1,AA,8,A,DE", a definition to a line) or mainframe FNDEF statements. Its
+ comments, and the DDM's, may be in any encoding that extends ASCII. A fault in either is
+ TAPLINE_DEFINITION, with the line and the cause; a wrong option is TAPLINE_INVALID.
+
+ A record is decompressed: every field in the FDT's order, at its standard length. A count comes
+ before each MU field and periodic group, and before an MU field in each occurrence. A field of
+ length 0 starts with its length, which counts itself: 1 byte, or 2 for LA, or 4 for LB. The library
+ does not look into records. One that does not fit its FDT stops the consumer.
+
+ To add fields to a file in use, define it again with the longer FDT, and pass records in the new
+ layout from then on. Targets gain the columns and child tables.
  */
 int tapline_define_fdt(tapline_journal *journal,
                        uint32_t table,
