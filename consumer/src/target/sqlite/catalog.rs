@@ -1,0 +1,242 @@
+//! tapline's own tables in the target.
+
+use rusqlite::{Connection, OptionalExtension, params};
+use tapline::JournalId;
+
+use crate::target::{Checkpoint, Claim, HeldTable, Holdings};
+use crate::{Error, ErrorKind, Result, Shape, Storage};
+
+/// `_tapline_rowids` is stored as the tables that are keyed by their rowid are. Its one row has
+/// rowid 2, so whatever renumbers their rows, such as a dump and its restore, makes that 1.
+const TABLES: &str = "
+    CREATE TABLE IF NOT EXISTS _tapline_sources (
+        id INTEGER PRIMARY KEY, url TEXT NOT NULL, journal TEXT, position TEXT, token INTEGER,
+        syncs INTEGER NOT NULL DEFAULT 0);
+    CREATE TABLE IF NOT EXISTS _tapline_tables (
+        name TEXT PRIMARY KEY COLLATE NOCASE, source INTEGER NOT NULL, source_table TEXT NOT NULL,
+        is_current INTEGER NOT NULL, created INTEGER NOT NULL, by_rowid INTEGER NOT NULL,
+        shape TEXT NOT NULL) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS _tapline_rowids (unused);
+    CREATE INDEX IF NOT EXISTS _tapline_rowids_kept ON _tapline_rowids (unused) WHERE 0;
+    UPDATE _tapline_tables SET is_current = 0
+        WHERE by_rowid AND NOT EXISTS (SELECT 1 FROM _tapline_rowids WHERE rowid = 2);
+    DELETE FROM _tapline_rowids WHERE rowid <> 2;
+    INSERT OR IGNORE INTO _tapline_rowids (rowid) VALUES (2);";
+
+/// A source is known by its journal, so that it may move, or else by its URL, so that a new journal
+/// is noticed.
+pub(super) struct Identity {
+    url: String,
+    journal: String,
+}
+
+/// Who feeds a table.
+pub(super) struct Owner {
+    pub source_id: i64,
+    pub url: String,
+    /// Whether tapline made the table, rather than the user.
+    pub created: bool,
+    pub shape: Shape,
+}
+
+impl Identity {
+    pub fn new(url: &str, journal: JournalId) -> Self {
+        Self {
+            url: url.to_owned(),
+            journal: journal.to_string(),
+        }
+    }
+}
+
+pub(super) fn create(connection: &Connection) -> Result<()> {
+    Ok(connection.execute_batch(TABLES)?)
+}
+
+pub(super) fn exists(connection: &Connection) -> Result<bool> {
+    Ok(connection.table_exists(None, "_tapline_sources")?)
+}
+
+/// Triggers are off while the consumer writes, so it would go behind the back of capture.
+pub(super) fn refuse_captured(connection: &Connection, name: &str) -> Result<()> {
+    let triggers = "SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND name GLOB '_tapline*'";
+    if connection.prepare(triggers)?.exists([])? {
+        let message = format!("the target {name} is captured itself, or is a copy of a source");
+        return Err(Error::new(ErrorKind::Target, message)
+            .with_next_step(format!("if it is a copy: tapline capture remove {name}")));
+    }
+    Ok(())
+}
+
+/// The source's row, and the checkpoint in it.
+pub(super) fn find(
+    connection: &Connection,
+    source: &Identity,
+) -> Result<Option<(i64, Checkpoint)>> {
+    let mut statement = connection.prepare_cached(
+        "SELECT id, journal, position, token FROM _tapline_sources
+         WHERE journal = ?1 OR url = ?2 ORDER BY journal = ?1 DESC LIMIT 1",
+    )?;
+    let mut rows = statement.query([&source.journal, &source.url])?;
+    let Some(row) = rows.next()? else {
+        return Ok(None);
+    };
+    let checkpoint = || {
+        Some(Checkpoint {
+            journal: row.get_ref(1).ok()?.as_str().ok()?.parse().ok()?,
+            position: row.get_ref(2).ok()?.as_str().ok()?.parse().ok()?,
+            token: row.get::<_, i64>(3).ok()?.cast_unsigned(),
+        })
+    };
+    let checkpoint = checkpoint().ok_or_else(|| {
+        let message = "the position in the target's table _tapline_sources cannot be read";
+        Error::new(ErrorKind::Target, message)
+            .with_next_step("delete that row, then run this again with --replace")
+    })?;
+    Ok(Some((row.get(0)?, checkpoint)))
+}
+
+pub(super) fn holdings(
+    connection: &Connection,
+    source: &Identity,
+) -> Result<(Option<i64>, Holdings)> {
+    let mut holdings = Holdings::default();
+    let mut tables = connection.prepare("SELECT lower(name) FROM sqlite_schema")?;
+    holdings.constrained = (tables.query_map([], |row| row.get(0))?).collect::<Result<_, _>>()?;
+    let found = match exists(connection)? {
+        true => find(connection, source)?,
+        false => None,
+    };
+    let Some((source_id, checkpoint)) = found else {
+        return Ok((None, holdings));
+    };
+    holdings.checkpoint = Some(checkpoint);
+    let mut held = connection.prepare(
+        "SELECT name, source_table, shape,
+             is_current AND (NOT by_rowid OR EXISTS (SELECT 1 FROM _tapline_rowids WHERE rowid = 2)),
+             created AND NOT EXISTS (
+                 SELECT 1 FROM pragma_index_list(held.name) WHERE \"unique\" AND origin <> 'pk')
+         FROM _tapline_tables AS held WHERE source = ?1",
+    )?;
+    let mut rows = held.query([source_id])?;
+    while let Some(row) = rows.next()? {
+        let name: String = row.get(0)?;
+        let folded = name.to_ascii_lowercase();
+        let exists = holdings.constrained.contains(&folded);
+        // Any table of the user's is taken to be constrained.
+        if row.get(4)? {
+            holdings.constrained.remove(&folded);
+        }
+        holdings.tables.push(HeldTable {
+            name,
+            source_table: row.get(1)?,
+            shape: Shape(row.get(2)?),
+            current: exists && row.get(3)?,
+        });
+    }
+    Ok((Some(source_id), holdings))
+}
+
+/// Gives the source's row, made now if need be, provided that its checkpoint is `from`.
+pub(super) fn enter(
+    connection: &Connection,
+    source: &Identity,
+    from: Option<Checkpoint>,
+) -> Result<i64> {
+    match (find(connection, source)?, from) {
+        (Some((id, stored)), Some(from)) if stored == from => Ok(id),
+        (None, None) => {
+            // An id is not used again while tables still name it.
+            let insert = "INSERT INTO _tapline_sources (id, url) VALUES (1 + max(
+                (SELECT ifnull(max(id), 0) FROM _tapline_sources),
+                (SELECT ifnull(max(source), 0) FROM _tapline_tables)), ?1)";
+            connection.execute(insert, [&source.url])?;
+            Ok(connection.last_insert_rowid())
+        }
+        _ => Err(overtaken()),
+    }
+}
+
+pub(super) fn advance(
+    connection: &Connection,
+    source_id: i64,
+    source: &Identity,
+    from: Option<Checkpoint>,
+    to: Checkpoint,
+) -> Result<()> {
+    let mut statement = connection.prepare_cached(
+        "UPDATE _tapline_sources SET url = ?2, journal = ?3, position = ?4, token = ?5
+         WHERE id = ?1 AND position IS ?6",
+    )?;
+    let moved = statement.execute(params![
+        source_id,
+        source.url,
+        source.journal,
+        to.position.to_string(),
+        to.token.cast_signed(),
+        from.map(|from| from.position.to_string()),
+    ])?;
+    if moved == 1 { Ok(()) } else { Err(overtaken()) }
+}
+
+/// Commits a change, since SQLite does not sync a commit that wrote nothing.
+pub(super) fn count_sync(connection: &Connection, source_id: Option<i64>) -> Result<()> {
+    let count = "UPDATE _tapline_sources SET syncs = syncs + 1 WHERE id = ?1";
+    match connection.execute(count, [source_id])? {
+        1 => Ok(()),
+        _ => Err(overtaken()),
+    }
+}
+
+pub(super) fn owner(connection: &Connection, table: &str) -> Result<Option<Owner>> {
+    if !exists(connection)? {
+        return Ok(None);
+    }
+    let mut statement = connection.prepare_cached(
+        "SELECT source, ifnull(url, 'a source that it has forgotten'), created, shape
+         FROM _tapline_tables LEFT JOIN _tapline_sources ON id = source WHERE name = ?1",
+    )?;
+    let owner = statement.query_one([table], |row| {
+        Ok(Owner {
+            source_id: row.get(0)?,
+            url: row.get(1)?,
+            created: row.get(2)?,
+            shape: Shape(row.get(3)?),
+        })
+    });
+    Ok(owner.optional()?)
+}
+
+pub(super) fn record(
+    connection: &Connection,
+    source_id: i64,
+    claim: &Claim,
+    created: bool,
+) -> Result<()> {
+    let schema = &claim.schema;
+    let mut statement = connection.prepare_cached(
+        "REPLACE INTO _tapline_tables
+             (name, source, source_table, is_current, created, by_rowid, shape)
+         VALUES (?1, ?2, ?3, 1, ?4, ?5, ?6)",
+    )?;
+    statement.execute(params![
+        schema.name,
+        source_id,
+        claim.source_table,
+        created,
+        schema.hints.sqlite == Some(Storage::HiddenRowid),
+        schema.shape().0,
+    ])?;
+    Ok(())
+}
+
+pub(super) fn set_current(connection: &Connection, table: &str, current: bool) -> Result<()> {
+    let update = "UPDATE _tapline_tables SET is_current = ?2 WHERE name = ?1";
+    connection.execute(update, params![table, current])?;
+    Ok(())
+}
+
+fn overtaken() -> Error {
+    let message = "the target's position was moved by somebody else, such as a second consumer";
+    Error::new(ErrorKind::SecondConsumer, message)
+        .with_next_step("keep one consumer for this source and target; nothing was applied twice")
+}

@@ -1,0 +1,168 @@
+//! The SQL that creates a table, such that it stores every value as the source has it.
+
+use super::values::stored;
+use crate::schema::quoted;
+use crate::{Column, ColumnType, Schema, Storage, Value};
+
+/// A table without a key is indexed on this many of its columns.
+const INDEXED_KEYLESS_COLUMNS: usize = 16;
+
+/// Type names that are known to be no keyword, and so need no quotes.
+const PLAIN_TYPES: [&str; 22] = [
+    "BIGINT",
+    "BLOB",
+    "BOOL",
+    "BOOLEAN",
+    "CHAR",
+    "CLOB",
+    "DATE",
+    "DATETIME",
+    "DECIMAL",
+    "DOUBLE",
+    "FLOAT",
+    "INT",
+    "INTEGER",
+    "NCHAR",
+    "NUMERIC",
+    "NVARCHAR",
+    "REAL",
+    "SMALLINT",
+    "TEXT",
+    "TIMESTAMP",
+    "TINYINT",
+    "VARCHAR",
+];
+
+/// The statements that create a table and its indexes.
+pub fn create_table(schema: &Schema) -> Vec<String> {
+    let storage = storage(schema);
+    let mut parts = Vec::new();
+    for (index, column) in declared_columns(schema) {
+        let mut part = column_definition(schema, column);
+        if storage == Some(Storage::RowidAlias) && schema.key == [index] {
+            part = format!("{} INTEGER PRIMARY KEY", quoted(&column.name));
+        }
+        parts.push(part);
+    }
+    if matches!(storage, Some(Storage::WithoutRowid | Storage::Indexed)) {
+        parts.push(format!("PRIMARY KEY ({})", names(schema, &schema.key)));
+    }
+    let options = match storage {
+        Some(Storage::WithoutRowid) => " WITHOUT ROWID",
+        _ => "",
+    };
+    let (name, parts) = (quoted(&schema.name), parts.join(",\n    "));
+    let mut statements = vec![format!("CREATE TABLE {name} (\n    {parts}\n){options}")];
+    statements.extend(create_index(schema));
+    statements
+}
+
+/// The index of a table that is not keyed by its declared columns.
+pub(super) fn create_index(schema: &Schema) -> Option<String> {
+    let (columns, condition) = match (storage(schema), &schema.hints.declared_key) {
+        (None, _) => {
+            let columns = 0..schema.columns.len().min(INDEXED_KEYLESS_COLUMNS);
+            (columns.collect(), "")
+        }
+        // VACUUM keeps the rowids of a table that has an index, even an empty one.
+        (Some(Storage::HiddenRowid), key) if key.is_empty() => {
+            (vec![declared_columns(schema).next()?.0], " WHERE 0")
+        }
+        // Not unique: rows that were scanned at different times may share a declared key.
+        (Some(Storage::HiddenRowid), key) => (key.clone(), ""),
+        _ => return None,
+    };
+    Some(format!(
+        "CREATE INDEX IF NOT EXISTS {} ON {} ({}){condition}",
+        quoted(&format!("_tapline_key_{}", schema.name)),
+        quoted(&schema.name),
+        names(schema, &columns),
+    ))
+}
+
+pub(super) fn column_definition(schema: &Schema, column: &Column) -> String {
+    let mut sql = quoted(&column.name);
+    match declared_type(schema, column) {
+        "" => {}
+        name if is_plain_type(name) => sql += &format!(" {name}"),
+        name => sql += &format!(" {}", quoted(name)),
+    }
+    // The source's own collations do not exist here. Bytes tell its keys apart just as well.
+    let collation = column.collation.as_deref().unwrap_or_default();
+    let is_it = |known: &&str| known.eq_ignore_ascii_case(collation);
+    if let Some(collation) = ["NOCASE", "RTRIM"].into_iter().find(is_it) {
+        sql += &format!(" COLLATE {collation}");
+    }
+    match stored(column.default, &mut String::new()) {
+        Value::Null | Value::Unchanged => {}
+        Value::Text(text) => {
+            let text = String::from_utf8_lossy(text).replace('\'', "''");
+            sql += &format!(" DEFAULT '{text}'");
+        }
+        value => sql += &format!(" DEFAULT {value}"),
+    }
+    sql
+}
+
+/// A type whose affinity leaves the column's values as they are.
+pub(super) fn declared_type<'a>(schema: &Schema, column: &'a Column) -> &'a str {
+    match &column.kind {
+        ColumnType::Integer => "INTEGER",
+        ColumnType::Real => "REAL",
+        ColumnType::Blob => "BLOB",
+        // Outside a STRICT table, ANY would turn text into numbers.
+        ColumnType::Declared(name) if schema.hints.strict && name.eq_ignore_ascii_case("ANY") => "",
+        // These values have been through this very affinity.
+        ColumnType::Declared(name) if schema.hints.sqlite.is_some() => name,
+        ColumnType::Declared(_) => "",
+        _ => "TEXT",
+    }
+}
+
+/// All columns but a hidden rowid.
+pub(super) fn declared_columns(schema: &Schema) -> impl Iterator<Item = (usize, &Column)> {
+    let hidden = schema.hints.sqlite == Some(Storage::HiddenRowid);
+    let columns = schema.columns.iter().enumerate();
+    columns.filter(move |&(index, _)| !(hidden && schema.key == [index]))
+}
+
+/// The quoted names of some columns, with commas between.
+pub(super) fn names(schema: &Schema, columns: &[usize]) -> String {
+    let names = columns.iter().map(|&c| quoted(&schema.columns[c].name));
+    names.collect::<Vec<_>>().join(", ")
+}
+
+/// How tapline stores the table. `None`: it has no key.
+fn storage(schema: &Schema) -> Option<Storage> {
+    let kind = |column: &usize| &schema.columns[*column].kind;
+    let single_integer = match schema.key.iter().map(kind).collect::<Vec<_>>()[..] {
+        [] => return None,
+        [ColumnType::Integer] => true,
+        [ColumnType::Declared(name)] => name.eq_ignore_ascii_case("INTEGER"),
+        _ => false,
+    };
+    Some(match schema.hints.sqlite {
+        // INTEGER PRIMARY KEY DESC is no rowid at the source, and may hold text.
+        Some(Storage::Indexed) if single_integer => Storage::WithoutRowid,
+        Some(storage) => storage,
+        None if single_integer => Storage::RowidAlias,
+        None if schema.key.iter().all(|c| *kind(c) == ColumnType::Integer) => Storage::WithoutRowid,
+        None => Storage::Indexed,
+    })
+}
+
+/// A known name, perhaps with one or two numbers in parentheses.
+fn is_plain_type(declared: &str) -> bool {
+    let is_number = |text: &str| text.trim().bytes().all(|byte| byte.is_ascii_digit());
+    let name = match declared.strip_suffix(')').and_then(|d| d.split_once('(')) {
+        Some((name, size))
+            if size
+                .splitn(2, ',')
+                .all(|n| !n.trim().is_empty() && is_number(n)) =>
+        {
+            name.trim_end()
+        }
+        _ => declared,
+    };
+    PLAIN_TYPES.iter().any(|t| t.eq_ignore_ascii_case(name))
+}
