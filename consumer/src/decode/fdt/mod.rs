@@ -1,10 +1,112 @@
-//! Records that an FDT describes.
+//! Adabas records as rows: one in the file's table, and one in a child table for each occurrence
+//! of an MU field or a periodic group.
+
+mod calendar;
+mod fault;
+mod number;
+mod plan;
+mod record;
+mod rows;
+mod text;
+mod value;
+
+use tapline::fdt::{Fdt, RecordOptions};
+use tapline::{Layout, Table};
 
 use super::Decoder;
-use crate::{Error, ErrorKind, Result};
+use crate::{Changes, Error, ErrorKind, Result, Schema};
+use fault::{Fault, Image};
+use plan::Plan;
+use record::Record;
+use rows::Rows;
 
-/// The decoder for a file's records.
-pub fn decoder(table: &tapline::Table) -> Result<Box<dyn Decoder>> {
-    let message = format!("cannot decode {:?}: no FDT decoder yet", table.name);
-    Err(Error::new(ErrorKind::Record, message))
+pub fn decoder(table: &Table) -> Result<Box<dyn Decoder>> {
+    let file = format!("file {} ({})", table.number, table.name);
+    let invalid = |cause: String| Error::new(ErrorKind::Record, format!("{file}: {cause}"));
+    let Layout::Fdt { fdt, ddm } = &table.layout else {
+        return Err(invalid("it has no FDT".into()));
+    };
+    let fdt =
+        Fdt::parse_with_ddm(fdt, ddm.as_deref()).map_err(|error| invalid(error.to_string()))?;
+    let options = RecordOptions::from_attributes(&table.attributes).map_err(invalid)?;
+    Ok(Box::new(FdtDecoder {
+        plan: Plan::new(&table.name, &fdt, &options),
+        file,
+    }))
+}
+
+/// The tables that a file of this name becomes: its own, and then its child tables.
+pub fn schemas(name: &str, fdt: &Fdt, options: &RecordOptions) -> Vec<Schema> {
+    Plan::new(name, fdt, options).schemas
+}
+
+struct FdtDecoder {
+    file: String,
+    plan: Plan,
+}
+
+impl FdtDecoder {
+    fn record<'a>(&'a self, image: Image, bytes: &'a [u8]) -> fault::Result<Record<'a>> {
+        Record::new(&self.plan.options, image, bytes)
+    }
+
+    fn write(
+        &self,
+        isn: u64,
+        out: &mut Changes,
+        write: impl FnOnce(Rows<'_>) -> fault::Result<()>,
+    ) -> Result<()> {
+        let Ok(key) = i64::try_from(isn) else {
+            let message = format!(
+                "{}, ISN {isn}: the highest ISN that a table can hold is {}",
+                self.file,
+                i64::MAX
+            );
+            return Err(Error::new(ErrorKind::Record, message));
+        };
+        write(Rows::new(&self.plan, key, out)).map_err(|fault| self.explain(isn, &fault))
+    }
+
+    #[cold]
+    fn explain(&self, isn: u64, fault: &Fault) -> Error {
+        Error::new(
+            ErrorKind::Record,
+            format!("{}, ISN {isn}, {fault}", self.file),
+        )
+        .with_next_step(fault.next_step())
+    }
+}
+
+impl Decoder for FdtDecoder {
+    fn schemas(&self) -> &[Schema] {
+        &self.plan.schemas
+    }
+
+    fn insert(&mut self, isn: u64, after: &[u8], out: &mut Changes) -> Result<()> {
+        self.write(isn, out, |rows| {
+            rows.insert(self.record(Image::After, after)?)
+        })
+    }
+
+    fn update(
+        &mut self,
+        isn: u64,
+        before: Option<&[u8]>,
+        after: &[u8],
+        out: &mut Changes,
+    ) -> Result<()> {
+        self.write(isn, out, |rows| {
+            let before = before
+                .map(|before| self.record(Image::Before, before))
+                .transpose()?;
+            rows.update(before, self.record(Image::After, after)?)
+        })
+    }
+
+    fn delete(&mut self, isn: u64, _before: Option<&[u8]>, out: &mut Changes) -> Result<()> {
+        self.write(isn, out, |rows| {
+            rows.delete();
+            Ok(())
+        })
+    }
 }

@@ -1,0 +1,8 @@
+//! Adabas records, from their bytes to the rows of a target.
+
+mod encoder;
+mod generated;
+mod mirror;
+mod published;
+mod replication;
+mod values;
