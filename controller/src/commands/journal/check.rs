@@ -131,14 +131,16 @@ fn examine(source: &SourceUrl, space: &mut Option<Space>, console: &Console) -> 
     let journal = source.journal();
     let summary = journal.summary()?;
     let total = summary.bytes;
-    *space = Some(Space::new(summary, journal.dir().display().to_string()));
-    Ok(journal.check(|done| {
+    let show = |done| {
         console.progress(
             format_args!("checking: {}", ByteSize(done)),
             done,
             Some(total),
         )
-    })?)
+    };
+    show(0);
+    *space = Some(Space::new(summary, journal.dir().display().to_string()));
+    Ok(journal.check(show)?)
 }
 
 impl Space {
@@ -164,7 +166,7 @@ impl Space {
             id: summary.id.to_string(),
             folder,
             bytes: summary.bytes,
-            segments: summary.segments as u64,
+            segments: summary.segments,
             size_limit: summary.size_limit,
             when_full: summary.when_full.into(),
             consumers,

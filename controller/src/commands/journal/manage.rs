@@ -98,8 +98,7 @@ pub fn forget(arguments: &Forget, console: &Console) -> Result<Verdict> {
     let Some(name) = names.find(|name| *name == given || Some(*name) == as_target.as_ref()) else {
         let next_step = format!("{}, which lists them", command("check", &url));
         return Err(
-            Failure::invalid(format!("the journal has no consumer {given}"))
-                .with_next_step(next_step),
+            Failure::invalid("the journal has no consumer of that name").with_next_step(next_step)
         );
     };
     journal.forget(name)?;

@@ -1,0 +1,15 @@
+//! End to end: the real binary and the real libraries, with the system's SQLite as the host.
+
+mod bad_input;
+mod c_host;
+mod chinook;
+mod commands;
+mod damage;
+mod doubt;
+mod history;
+mod journal_commands;
+mod space;
+mod support;
+mod terminal;
+mod torture;
+mod verify;

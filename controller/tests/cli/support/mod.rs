@@ -1,0 +1,50 @@
+//! What the tests share.
+
+mod compare;
+mod process;
+mod programs;
+mod random;
+mod replication;
+mod scratch;
+
+use std::time::{Duration, Instant};
+
+pub use compare::open;
+pub use process::{Process, Ran};
+pub use programs::{PYTHON, Recorder, compiled, extension, program};
+pub use random::{Random, seed};
+pub use replication::{Events, Replication};
+pub use scratch::{COPY, SHOP, Scratch};
+
+/// Whether `make torture` asks for the full size.
+pub fn is_full_size() -> bool {
+    std::env::var_os("TAPLINE_TORTURE").is_some()
+}
+
+/// Only a hang takes this long, even on a loaded machine.
+fn patience() -> Duration {
+    Duration::from_secs(if is_full_size() { 900 } else { 120 })
+}
+
+/// Tries until the answer is `Ok`. The last `Err` explains a failure.
+#[track_caller]
+pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {
+    let started = Instant::now();
+    loop {
+        match attempt() {
+            Ok(value) => return value,
+            Err(why) if started.elapsed() > patience() => panic!("gave up waiting: {why}"),
+            Err(_) => std::thread::sleep(
+                (started.elapsed() / 10)
+                    .clamp(Duration::from_micros(500), Duration::from_millis(50)),
+            ),
+        }
+    }
+}
+
+#[track_caller]
+pub fn assert_mentions(text: &str, words: &[&str]) {
+    for word in words {
+        assert!(text.contains(word), "{word:?} is not in:\n{text}");
+    }
+}

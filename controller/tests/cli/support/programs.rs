@@ -1,0 +1,106 @@
+//! The libraries under test, and the programs that use them.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use super::{Process, Scratch};
+
+/// Debian's. Other builds of Python often cannot load extensions.
+pub const PYTHON: &str = "/usr/bin/python3";
+
+/// Cargo builds a dependency's cdylib beside the test binary.
+fn library(name: &str) -> PathBuf {
+    std::env::current_exe().unwrap().with_file_name(name)
+}
+
+pub fn extension() -> PathBuf {
+    library("libtapline_sqlite.so")
+}
+
+pub fn program(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/programs")
+        .join(name)
+}
+
+/// Compiles `tests/programs/NAME.c`. Call it once for each program.
+pub fn compiled(name: &str, flags: &[&str]) -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    // Another run of the tests may be using the last one.
+    let draft = folder.join(format!("{name}.{}", std::process::id()));
+    let mut cc = Command::new("cc");
+    cc.args([
+        "-std=gnu99",
+        "-O1",
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        concat!("-I", env!("CARGO_MANIFEST_DIR"), "/../include"),
+    ]);
+    Process::run(
+        cc.arg(program(&format!("{name}.c")))
+            .args(flags)
+            .arg("-o")
+            .arg(&draft),
+        "",
+    )
+    .succeeded();
+    std::fs::rename(draft, folder.join(name)).unwrap();
+    folder.join(name)
+}
+
+/// A running `recorder.c`, whose journal is the folder `journal`.
+pub struct Recorder {
+    pub process: Process,
+    commands_sent: usize,
+}
+
+impl Recorder {
+    pub const SOURCE: &str = "journal:journal";
+
+    pub fn command(scratch: &Scratch) -> Command {
+        static RECORDER: LazyLock<PathBuf> = LazyLock::new(|| compiled("recorder", &["-ldl"]));
+        let mut command = scratch.command(&*RECORDER);
+        command.arg(library("libtapline.so")).arg("journal");
+        command
+    }
+
+    pub fn start(scratch: &Scratch) -> Self {
+        Self::start_as(&mut Self::command(scratch))
+    }
+
+    pub fn start_as(command: &mut Command) -> Self {
+        let mut process = Process::start(command);
+        process.wait_for_output("ready");
+        Self {
+            process,
+            commands_sent: 0,
+        }
+    }
+
+    /// Sends commands, separated by semicolons, and returns the answer to each.
+    #[track_caller]
+    pub fn attempt(&mut self, commands: &str) -> Vec<String> {
+        let count = commands.split(';').count();
+        self.process
+            .send(&format!("{}\n", commands.replace(';', "\n")));
+        self.commands_sent += count;
+        self.process
+            .wait_for_output(&format!("#{}\n", self.commands_sent));
+        let stdout = self.process.stdout();
+        let answers = stdout.lines().skip(1 + self.commands_sent - count);
+        answers
+            .map(|line| line.rsplit_once(" #").unwrap().0.to_owned())
+            .collect()
+    }
+
+    #[track_caller]
+    pub fn run(&mut self, commands: &str) {
+        let answers = self.attempt(commands);
+        assert!(
+            answers.iter().all(|answer| answer == "ok"),
+            "{commands}: {answers:?}"
+        );
+    }
+}

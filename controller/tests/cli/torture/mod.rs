@@ -1,0 +1,6 @@
+//! Short in `make test`, and at full size in `make torture`.
+
+mod auditor;
+mod kills;
+mod size;
+mod sqlite_bank;
