@@ -29,7 +29,7 @@ const SHORT_TEXT: u8 = 128;
 
 impl Value<'_> {
     /// Appends the value to a row. Equal values give equal bytes.
-    #[inline]
+    #[inline(always)]
     pub fn encode(self, row: &mut Vec<u8>) {
         match self {
             Self::Null => row.push(NULL),

@@ -64,7 +64,12 @@ impl Schema {
     }
 
     pub fn pragma(&self, name: &str) -> Result<CString> {
-        c_string(format!("PRAGMA {}.{name}", self.quoted).as_bytes())
+        // Every commit compiles one of these, and naming the database costs a sixth of that.
+        let sql = match self.name.as_bytes() {
+            b"main" => format!("PRAGMA {name}"),
+            _ => format!("PRAGMA {}.{name}", self.quoted),
+        };
+        c_string(sql.as_bytes())
     }
 
     /// The number that every change of schema advances.

@@ -1,0 +1,9 @@
+//! Tests of the built extension, in programs that load it as applications do.
+
+mod application;
+mod copies;
+mod failures;
+mod fuzz;
+mod harness;
+mod migrations;
+mod statements;

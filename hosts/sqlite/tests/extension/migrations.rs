@@ -1,0 +1,165 @@
+//! Changes of schema: each row is journalled under the definition of its time.
+
+use crate::harness::{Datum, Replica, Scratch, Seen, Sqlite, assert_contains, everywhere};
+
+const T: &str = "CREATE TABLE t(id INTEGER PRIMARY KEY, v)";
+
+fn headings(replica: &mut Replica) -> Vec<String> {
+    replica.read().iter().map(Seen::heading).collect()
+}
+
+#[test]
+fn alter_table_works_and_is_noticed_at_once() {
+    for (begin, commit) in [("", ""), ("BEGIN", "COMMIT")] {
+        everywhere(|scratch| {
+            let (mut client, mut replica) = scratch.captured(T);
+            // Python keeps this statement prepared.
+            let insert = "INSERT INTO t DEFAULT VALUES";
+            client.script(&format!(
+                "{begin}\n{insert}
+                ALTER TABLE t RENAME v TO w\n{insert}
+                ALTER TABLE t ADD x DEFAULT 7\n{insert}
+                ALTER TABLE t DROP w\n{insert}
+                ALTER TABLE t RENAME TO u
+                INSERT INTO u DEFAULT VALUES\n{commit}"
+            ));
+            let expected = [
+                "t(id, v)",
+                "t(id, w)",
+                "t(id, w, x)",
+                "t(id, x)",
+                "u(id, x)",
+            ];
+            assert_eq!(headings(&mut replica), expected);
+            client.assert_intact();
+        });
+    }
+}
+
+#[test]
+fn another_connections_alter_table_is_noticed() {
+    everywhere(|scratch| {
+        let (mut client, mut replica) = scratch.captured(T);
+        client.run("INSERT INTO t DEFAULT VALUES");
+        scratch
+            .client_without_extension()
+            .run("ALTER TABLE t ADD x DEFAULT 7");
+        client.run("INSERT INTO t DEFAULT VALUES");
+        let seen = replica.read();
+        assert_eq!(seen[1].heading(), "t(id, v, x)");
+        let row = vec![Datum::Integer(2), Datum::Null, Datum::Integer(7)];
+        assert!(matches!(&seen[1], Seen::Change { after, .. } if *after == Some(row)));
+    });
+}
+
+#[test]
+fn a_schema_that_was_rolled_back_is_forgotten_though_its_cookie_returns() {
+    for undo in ["ROLLBACK TO s", "ROLLBACK\nSAVEPOINT s"] {
+        everywhere(|scratch| {
+            let (mut client, mut replica) = scratch.captured(T);
+            client.script(&format!(
+                "SAVEPOINT s
+                ALTER TABLE t RENAME v TO undone
+                INSERT INTO t DEFAULT VALUES
+                {undo}
+                ALTER TABLE t RENAME v TO kept
+                INSERT INTO t DEFAULT VALUES
+                RELEASE s"
+            ));
+            assert_eq!(headings(&mut replica), ["t(id, kept)"]);
+        });
+    }
+}
+
+#[test]
+fn a_new_table_is_loaded_once_it_is_armed() {
+    everywhere(|scratch| {
+        let (mut client, mut replica) = scratch.captured(T);
+        client.script(
+            "BEGIN
+            INSERT INTO t VALUES(1, 'a')
+            CREATE TABLE c AS SELECT * FROM t
+            INSERT INTO c VALUES(2, 'b')
+            SELECT tapline_enable()
+            INSERT INTO c VALUES(3, 'c')
+            COMMIT
+            SELECT tapline_enable()",
+        );
+        let expected = ["t(id, v)", "Reload(\"c\")", "c(rowid, id, v)"];
+        assert_eq!(headings(&mut replica), expected);
+    });
+}
+
+#[test]
+fn a_rebuilt_table_is_not_taken_for_the_old_one() {
+    everywhere(|scratch| {
+        let (mut client, mut replica) = scratch.captured(T);
+        client.script(
+            "INSERT INTO t DEFAULT VALUES
+            BEGIN
+            INSERT INTO t DEFAULT VALUES
+            CREATE TABLE new_t(v, id INTEGER PRIMARY KEY)
+            INSERT INTO new_t SELECT v, id FROM t
+            DROP TABLE t
+            ALTER TABLE new_t RENAME TO t
+            INSERT INTO t DEFAULT VALUES
+            COMMIT
+            SELECT tapline_enable()
+            INSERT INTO t DEFAULT VALUES",
+        );
+        let expected = ["t(id, v)", "t(id, v)", "Reload(\"t\")", "t(v, id)"];
+        assert_eq!(headings(&mut replica), expected);
+    });
+}
+
+#[test]
+fn triggers_that_were_dropped_and_put_back_lead_to_a_reload() {
+    everywhere(|scratch| {
+        let (mut client, mut replica) = scratch.captured(T);
+        let sql = client.text("SELECT sql FROM sqlite_schema WHERE name = '_tapline_1_delete'");
+        scratch.client_without_extension().script(&format!(
+            "DROP TRIGGER _tapline_1_delete\nDELETE FROM t\n{sql}\nVACUUM"
+        ));
+        client.run("SELECT tapline_enable()");
+        assert_eq!(headings(&mut replica), ["Reload(\"t\")"]);
+    });
+}
+
+#[test]
+fn vacuum_leaves_every_table_covered() {
+    everywhere(|scratch| {
+        let (mut client, mut replica) = scratch.captured(T);
+        client.script("CREATE TABLE u(v)\nSELECT tapline_enable()");
+        replica.read();
+        scratch.client_without_extension().run("VACUUM");
+        client.run("SELECT tapline_enable()");
+        assert_eq!(replica.read(), []);
+    });
+}
+
+#[test]
+fn a_shape_that_this_sqlite_spoils_is_refused_when_it_is_written() {
+    let scratch = Scratch::new(Sqlite::Newest, true);
+    let (mut newest, mut replica) =
+        scratch.captured("CREATE TABLE w(r REAL, k INT PRIMARY KEY) WITHOUT ROWID");
+    newest.run("INSERT INTO w VALUES(1, 9007199254740993)");
+    let mut system = crate::harness::Client::start(Sqlite::System, &scratch.path, true, &[]);
+    if let Err(error) = system.attempt("DELETE FROM w") {
+        assert_contains(&error, "table \"w\" cannot be captured");
+    }
+    replica.check(&mut newest);
+}
+
+#[test]
+fn enabling_can_be_rolled_back() {
+    everywhere(|scratch| {
+        let mut client = scratch.client();
+        client.script(&format!("{T}\nBEGIN\nSELECT tapline_enable()\nROLLBACK"));
+        scratch
+            .client_without_extension()
+            .run("INSERT INTO t VALUES(1, 'a')");
+        let (mut client, mut replica) = scratch.captured("");
+        client.run("DELETE FROM t");
+        replica.check(&mut client);
+    });
+}
