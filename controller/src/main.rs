@@ -9,7 +9,7 @@ mod supervisor;
 
 use clap::{Parser, Subcommand};
 
-use commands::{Verdict, capture, demo, journal, replicate, verify};
+use commands::{Verdict, capture, demo, journal, replicate, schema, verify};
 use console::Console;
 
 /// Replicates the transactions that tapline captures inside a database: whole, once and in order.
@@ -42,6 +42,7 @@ enum Command {
     Journal(journal::Command),
     #[command(subcommand)]
     Capture(capture::Command),
+    Schema(schema::Arguments),
 }
 
 async fn dispatch(command: Command, console: Console) -> failure::Result<Verdict> {
@@ -54,6 +55,9 @@ async fn dispatch(command: Command, console: Console) -> failure::Result<Verdict
         }
         Command::Journal(command) => {
             signals::abandon_on(&stop, move || journal::run(command, &console)).await
+        }
+        Command::Schema(arguments) => {
+            signals::abandon_on(&stop, move || schema::run(arguments, &console)).await
         }
         Command::Capture(command) => {
             signals::abandon_on(&stop, move || capture::run(command, &console)).await

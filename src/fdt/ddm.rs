@@ -40,9 +40,13 @@ pub(super) struct ValueView {
 }
 
 impl Ddm {
+    /// Whether the text is meant as a DDM, be it valid or not.
+    pub fn has_heading(text: &str) -> bool {
+        lines(text).any(|(_, line)| is_heading(line))
+    }
+
     pub fn parse(text: &str) -> Result<Self, ParseError> {
         check_size(text).map_err(|cause| ParseError::in_ddm(1, cause))?;
-        let is_heading = |line: &str| starts_with(line, "DB:") || line.starts_with("*C**");
         // What stands above the heading is a title.
         let title_lines = lines(text)
             .position(|(_, line)| is_heading(line))
@@ -311,6 +315,10 @@ fn unpack(packed: &str) -> String {
     ] = [1, 1, 2, MAX_LONG_NAME_CHARS, 1, 3, 1, 1, 1]
         .map(|width| chars.by_ref().take(width).collect::<String>());
     format!("{kind} {level} {short} {long} {format} {digits}.{scale} {suppression} {descriptor}")
+}
+
+fn is_heading(line: &str) -> bool {
+    starts_with(line, "DB:") || line.starts_with("*C**")
 }
 
 fn name_in_heading(line: &str) -> Option<String> {

@@ -6,6 +6,7 @@ pub mod capture;
 pub mod demo;
 pub mod journal;
 pub mod replicate;
+pub mod schema;
 pub mod verify;
 
 /// How a command that ran to its end went.
