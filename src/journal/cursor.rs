@@ -32,7 +32,7 @@ impl Cursor {
 
     pub fn after(core: &Core, position: Position) -> Result<Self> {
         let offset = position.offset;
-        if offset < core.control.tail() {
+        if offset.segment() >= core.control.first_segment() && offset < core.control.tail() {
             let segment = Segment::open_to_read(core, offset.segment())?;
             if segment.bytes(offset.byte()..offset.byte() + 4) == position.checksum.to_le_bytes() {
                 let frame = segment.frame(core.salt, position.epoch, offset);
@@ -51,7 +51,7 @@ impl Cursor {
         let journal = core.folder.path.display();
         fail!(
             Lost,
-            "position {position} is not in the history of {journal}"
+            "position {position} is no longer kept in {journal}, or never was"
         );
     }
 

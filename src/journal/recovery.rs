@@ -79,6 +79,7 @@ impl Core {
         self.sync_everything()?;
         lasting.unvouched.set(vouch::CLEAR);
         self.sync_control()?;
+        self.sweep()?;
         self.recount().map(drop)
     }
 

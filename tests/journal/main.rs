@@ -1,0 +1,12 @@
+//! The journal through its Rust API.
+
+mod concurrency;
+mod damage;
+mod disk;
+mod doubt;
+mod golden;
+mod model;
+mod power_loss;
+mod space;
+mod support;
+mod writer;
