@@ -138,7 +138,8 @@ fn incarnation(control: &fs::Metadata) -> Result<u64> {
     let boot = fs::read(BOOT_ID).during("read", BOOT_ID.as_ref())?;
     // A build that hashes otherwise recovers needlessly, and that is all.
     let mut hasher = DefaultHasher::new();
-    (boot, control.dev(), control.ino()).hash(&mut hasher);
+    // A restored copy may get the inode number of the file that it replaces.
+    (boot, control.dev(), control.ino(), control.created().ok()).hash(&mut hasher);
     Ok(hasher.finish() | 1)
 }
 
