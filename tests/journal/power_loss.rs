@@ -211,8 +211,12 @@ fn verify(journal: Journal, world: &World, style: Style, context: &str) -> &'sta
         gaps.iter().all(|(seen, _)| matches!(seen, Seen::Gap(_))),
         "{context}"
     );
+    // Only the next link tells a chain's outcome. If that was unsynced and is lost, the gap
+    // starts one transaction earlier.
+    let next_link_is_lost =
+        style == Style::Chain && world.committed.len() > world.durable && !gaps.is_empty();
     assert!(
-        total >= world.durable,
+        total + usize::from(next_link_is_lost) >= world.durable,
         "a durable commit is lost: {context}"
     );
     assert!(
