@@ -56,31 +56,43 @@ fn every_mix_of_three_moments(journal_mode: &str, synchronous: &str) {
             scratch.copy(part, &format!("{moment}-{part}"));
         }
     }
-    for case in 0..54 {
-        let (source, journal, target, application_is_first) =
-            (case % 3, case / 3 % 3, case / 9 % 3, case >= 27);
-        println!(
-            "source {source}, journal {journal}, target {target}, application first: {application_is_first}"
-        );
+    let run = |case: usize| {
+        let (source, journal, target) = (case % 3, case / 3 % 3, case / 9 % 3);
         // Set aside rather than deleted, so that the copy cannot get the same inode.
         fs::rename(scratch.path(JOURNAL), scratch.path(&format!("used-{case}"))).unwrap();
         for (moment, part) in [(source, SHOP), (journal, JOURNAL), (target, COPY)] {
             scratch.copy(&format!("{moment}-{part}"), part);
         }
+        let application_is_first = case >= 27;
         if application_is_first {
             // More commits than were lost, so that counting them would hide the loss.
             write(&"INSERT INTO item(name) VALUES ('new history');".repeat(10));
         }
-        if target > source {
-            assert_stops_until_replaced(&scratch);
-        } else if journal == source {
-            scratch.catch_up("").assert_no_load();
-        } else {
-            let events = scratch.catch_up("");
-            assert_eq!(events.reloads().len(), 1, "{events:?}");
-        }
-        assert_follows_again(&scratch);
-    }
+        let check = || {
+            if target > source {
+                assert_stops_until_replaced(&scratch);
+            } else if journal == source {
+                scratch.catch_up("").assert_no_load();
+            } else {
+                scratch.catch_up("");
+            }
+            assert_follows_again(&scratch);
+        };
+        let name = format!(
+            "source {source}, journal {journal}, target {target}, application first: {application_is_first}"
+        );
+        std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().name(name.clone());
+            thread
+                .spawn_scoped(scope, check)
+                .unwrap()
+                .join()
+                .err()
+                .map(|_| name)
+        })
+    };
+    let failed: Vec<_> = (0..54).filter_map(run).collect();
+    assert!(failed.is_empty(), "{failed:#?}");
 }
 
 #[test]

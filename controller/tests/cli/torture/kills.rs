@@ -75,6 +75,7 @@ pub fn run<B: Bank>(bank: &B, name: &str, full_size_kills: u64) {
     while tally.total() < kills {
         let goal = kills.min(tally.total() + kills_per_round);
         Round::start(bank, &mut random, &mut tally).run_until(goal);
+        println!("{name}: {} kills so far", tally.total());
     }
     let points = JOURNAL_POINTS
         .iter()
