@@ -41,7 +41,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N")]
     parallel: Option<NonZeroUsize>,
 
-    /// Replace the rows that the target's tables hold now, whoever wrote them
+    /// Replace the rows that the target's tables hold now, whoever wrote them; give it for one run only
     #[arg(long)]
     replace: bool,
 }

@@ -39,7 +39,7 @@ pub fn run(command: Command, console: &Console) -> Result<Verdict> {
 
 /// Whichever command meets damage, the way forward starts at `journal check`.
 pub fn pointing_to_check(failure: Failure, source: &SourceUrl) -> Failure {
-    if failure.is_damage() {
+    if failure.is_damage() && failure.next_step.is_none() {
         failure.with_next_step(command("check", source))
     } else {
         failure

@@ -55,7 +55,7 @@ impl Peaks {
                 let kibibytes = process
                     .status_field("RssAnon")
                     .and_then(|field| field.strip_suffix(" kB")?.parse::<u64>().ok());
-                *peak = (*peak).max(kibibytes.unwrap_or(0) * 1024 / 1_000_000);
+                *peak = (*peak).max((kibibytes.unwrap_or(0) * 1024).div_ceil(1_000_000));
             }
             done(host)
                 .then_some(())
