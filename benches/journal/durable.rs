@@ -16,7 +16,7 @@ const SECTOR_BYTES: f64 = 512.0;
 
 pub fn rows(bench: &mut Bench) {
     // A gigabyte would take minutes. These runs still cross several segments.
-    for (threads, transactions) in [(1, 8_000), (16, 48_000), (64, 96_000)] {
+    for (threads, transactions) in [(1, 6_000), (16, 32_000), (64, 64_000)] {
         let row = format!("durable/{threads}");
         let workload = Workload {
             transactions: bench.scaled(transactions),

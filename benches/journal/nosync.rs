@@ -7,11 +7,12 @@ use crate::library::Host;
 use crate::workload::{Workload, in_warm_scratch, new_journal};
 use crate::{floor, peers};
 
-/// Changes per transaction; rounds; times as fast as the faster peer; times the floor's cost.
-const ROWS: [(u64, usize, f64, f64); 3] = [(1, 3, 8.0, 1.5), (10, 4, 4.0, 1.0), (100, 5, 2.0, 1.0)];
+const ROUNDS: usize = 3;
+/// Changes per transaction; times as fast as the faster peer; times the floor's cost.
+const ROWS: [(u64, f64, f64); 3] = [(1, 8.0, 1.5), (10, 4.0, 1.0), (100, 2.0, 1.0)];
 
 pub fn rows(bench: &mut Bench) {
-    for (changes_each, rounds, over_peers, of_floor) in ROWS {
+    for (changes_each, over_peers, of_floor) in ROWS {
         let row = format!("nosync/{changes_each}");
         if !bench.wants(&row) {
             continue;
@@ -41,7 +42,7 @@ pub fn rows(bench: &mut Bench) {
                 in_warm_scratch(workload, |dir| peers::raft_engine(dir, workload, NoSync))
             }),
         ];
-        let [ours, floor, commitlog, raft_engine] = bench.race(&row, rounds, contenders);
+        let [ours, floor, commitlog, raft_engine] = bench.race(&row, ROUNDS, contenders);
         reading.times.truncate(ours.times.len());
 
         let [ours, floor, peer, reading] = [ours, floor, commitlog.or_faster(raft_engine), reading]

@@ -1,6 +1,7 @@
 //! Other logs, each set up for its best speed. Each gets a transaction as one entry, which is
 //! atomic, and cheaper than one entry for each change.
 
+use std::fs::File;
 use std::path::Path;
 use std::time::Duration;
 
@@ -74,6 +75,10 @@ pub fn raft_engine(dir: &Path, workload: Workload, durability: Durability) -> Du
     });
     let last = engine.last_index(workload.threads - 1);
     assert_eq!(last, Some(workload.transactions));
+    // Closing would spend seconds on syncing what is about to be deleted.
+    for file in dir.read_dir().unwrap() {
+        File::create(file.unwrap().path()).unwrap();
+    }
     time
 }
 

@@ -132,7 +132,9 @@ SCENARIO(unload_with_writers_open) {
         OK(commit_megabytes(it.writer, 4));
         OK(insert(it.writer, &open, SMALL));
         unload_library();
-        usleep(20000);
+        /* A thread that is left would wake in code that has gone. */
+        CHECK(count_entries("/proc/self/task") == 1 ||
+              system("grep -q libtapline.so /proc/$PPID/maps") == 0);
         load_library();
     }
 }
