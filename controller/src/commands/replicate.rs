@@ -4,9 +4,9 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use serde_json::json;
-use tapline_consumer::{Counters, Event, Options, Outcome, SourceUrl, Stop};
+use tapline_consumer::{Counters, Event, Options, Outcome, Stop};
 
-use super::{Verdict, journal};
+use super::Verdict;
 use crate::config::{Config, Request};
 use crate::console::{Console, counted};
 use crate::failure::Result;
@@ -55,7 +55,7 @@ pub async fn run(arguments: Arguments, console: &Console, stop: &Stop) -> Result
         parallel,
         replace,
     } = arguments;
-    let (source, target): (SourceUrl, _) = (source.parse()?, target.parse()?);
+
     let options = Options {
         tables,
         once,
@@ -63,14 +63,14 @@ pub async fn run(arguments: Arguments, console: &Console, stop: &Stop) -> Result
         parallel,
     };
     let request = Request {
-        source: source.clone(),
-        target,
+        source: source.parse()?,
+        target: target.parse()?,
         options,
     };
     let narrator = Arc::new(Narrator(console.clone()));
     let Ending { outcome, counters } = run_one(request, narrator, stop).await;
     console.clear_progress();
-    let outcome = outcome.map_err(|error| journal::pointing_to_check(error.into(), &source))?;
+    let outcome = outcome?;
     let (event, word) = match outcome {
         Outcome::Finished => ("finished", "done"),
         Outcome::Stopped => ("stopped", "stopped"),

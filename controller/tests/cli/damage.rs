@@ -57,7 +57,7 @@ fn number_of(segment: &Path) -> u64 {
 fn follow_the_way_forward(scratch: &Scratch, first_row_lost: u64) -> String {
     scratch
         .tapline("replicate sqlite:shop.db sqlite:copy.db --once")
-        .refused(&["damaged", "try: tapline journal check sqlite:shop.db"]);
+        .refused(&["damaged", "try: tapline journal check sqlite:"]);
     assert_eq!(
         scratch.plain_sql(
             COPY,

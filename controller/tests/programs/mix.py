@@ -37,32 +37,133 @@ class Mix:
             ("insert", f"INSERT {reviews}", review, slug, stars, value()),
             ("insert", "INSERT INTO Artist(Name) VALUES (?)", value()),
             ("insert", "INSERT INTO ReviewTag VALUES (?, ?, ?)", tag, review, value()),
-            ("insert", "INSERT INTO Play VALUES (?, ?), (1, NULL)", track % 20, value()),
-            ("insert", "INSERT OR IGNORE INTO PlaylistTrack SELECT 2, TrackId FROM Track WHERE AlbumId = ?", review),
-            ("update", "UPDATE Track SET Composer = ?, UnitPrice = ? WHERE TrackId = ?", value(), stars, track),
-            ("update", "UPDATE Track SET Milliseconds = Milliseconds + 1 WHERE AlbumId = ?", review),
-            ("update", "UPDATE Invoice SET Total = Total * 1.1, BillingState = ? WHERE InvoiceId = ?", value(), other),
-            ("update", "UPDATE Review SET Stars = ?, Body = ? WHERE ReviewId = ?", stars, value(), review),
-            ("update", "UPDATE Play SET Device = ? WHERE TrackId = ?", value(), track % 20),
-            ("key change", "UPDATE InvoiceLine SET InvoiceLineId = ? WHERE InvoiceLineId = ?", pick(2200, 2600), line),
-            ("key change", "UPDATE PlaylistTrack SET PlaylistId = ? WHERE TrackId = ? AND PlaylistId = 1", 4, track),
-            ("key change", "UPDATE ReviewTag SET Tag = ? WHERE ReviewId = ?", tag, review),
-            ("key change", "UPDATE Setting SET Name = ? WHERE Name IS ?", name, self.random.choice("aAb")),
-            ("key change", "UPDATE Play SET rowid = ? WHERE rowid = ?", pick(1, 400), review),
-            ("cascade", "UPDATE Review SET ReviewId = ? WHERE ReviewId = ?", other, review),
+            (
+                "insert",
+                "INSERT INTO Play VALUES (?, ?), (1, NULL)",
+                track % 20,
+                value(),
+            ),
+            (
+                "insert",
+                "INSERT OR IGNORE INTO PlaylistTrack SELECT 2, TrackId FROM Track WHERE AlbumId = ?",
+                review,
+            ),
+            (
+                "update",
+                "UPDATE Track SET Composer = ?, UnitPrice = ? WHERE TrackId = ?",
+                value(),
+                stars,
+                track,
+            ),
+            (
+                "update",
+                "UPDATE Track SET Milliseconds = Milliseconds + 1 WHERE AlbumId = ?",
+                review,
+            ),
+            (
+                "update",
+                "UPDATE Invoice SET Total = Total * 1.1, BillingState = ? WHERE InvoiceId = ?",
+                value(),
+                other,
+            ),
+            (
+                "update",
+                "UPDATE Review SET Stars = ?, Body = ? WHERE ReviewId = ?",
+                stars,
+                value(),
+                review,
+            ),
+            (
+                "update",
+                "UPDATE Play SET Device = ? WHERE TrackId = ?",
+                value(),
+                track % 20,
+            ),
+            (
+                "key change",
+                "UPDATE InvoiceLine SET InvoiceLineId = ? WHERE InvoiceLineId = ?",
+                pick(2200, 2600),
+                line,
+            ),
+            (
+                "key change",
+                "UPDATE PlaylistTrack SET PlaylistId = ? WHERE TrackId = ? AND PlaylistId = 1",
+                4,
+                track,
+            ),
+            (
+                "key change",
+                "UPDATE ReviewTag SET Tag = ? WHERE ReviewId = ?",
+                tag,
+                review,
+            ),
+            (
+                "key change",
+                "UPDATE Setting SET Name = ? WHERE Name IS ?",
+                name,
+                self.random.choice("aAb"),
+            ),
+            (
+                "key change",
+                "UPDATE Play SET rowid = ? WHERE rowid = ?",
+                pick(1, 400),
+                review,
+            ),
+            (
+                "cascade",
+                "UPDATE Review SET ReviewId = ? WHERE ReviewId = ?",
+                other,
+                review,
+            ),
             ("cascade", "DELETE FROM Review WHERE ReviewId = ?", review),
             ("delete", "DELETE FROM InvoiceLine WHERE InvoiceLineId = ?", line),
-            ("delete", "DELETE FROM PlaylistTrack WHERE TrackId BETWEEN ? AND ?", track, track + 2),
-            ("delete", "DELETE FROM Play WHERE rowid = (SELECT min(rowid) FROM Play WHERE TrackId = ?)", track % 20),
+            (
+                "delete",
+                "DELETE FROM PlaylistTrack WHERE TrackId BETWEEN ? AND ?",
+                track,
+                track + 2,
+            ),
+            (
+                "delete",
+                "DELETE FROM Play WHERE rowid = (SELECT min(rowid) FROM Play WHERE TrackId = ?)",
+                track % 20,
+            ),
             ("delete all", 'DELETE FROM "Audit ""log"""'),
-            ("upsert", f"INSERT {reviews} ON CONFLICT DO UPDATE SET Body = excluded.Body", review, slug, 1, value()),
-            ("upsert", "INSERT INTO Setting VALUES (?, 1, ?) ON CONFLICT DO UPDATE SET Amount = Amount + 1", name, 2.0),
+            (
+                "upsert",
+                f"INSERT {reviews} ON CONFLICT DO UPDATE SET Body = excluded.Body",
+                review,
+                slug,
+                1,
+                value(),
+            ),
+            (
+                "upsert",
+                "INSERT INTO Setting VALUES (?, 1, ?) ON CONFLICT DO UPDATE SET Amount = Amount + 1",
+                name,
+                2.0,
+            ),
             ("replace", f"REPLACE {reviews}", review, slug, stars, value()),
-            ("replace", "REPLACE INTO Setting VALUES (?, ?, ?)", name, value(), value()),
-            ("replace", "UPDATE OR REPLACE Review SET Slug = ? WHERE ReviewId = ?", slug, review),
+            (
+                "replace",
+                "REPLACE INTO Setting VALUES (?, ?, ?)",
+                name,
+                value(),
+                value(),
+            ),
+            (
+                "replace",
+                "UPDATE OR REPLACE Review SET Slug = ? WHERE ReviewId = ?",
+                slug,
+                review,
+            ),
             # Each fails at its second row. The first undoes its first row, and the second keeps it.
             ("failed", "INSERT INTO Genre VALUES (NULL, ?), (1, 'taken')", value()),
-            ("failed", "INSERT OR FAIL INTO Genre VALUES (NULL, ?), (1, 'taken')", value()),
+            (
+                "failed",
+                "INSERT OR FAIL INTO Genre VALUES (NULL, ?), (1, 'taken')",
+                value(),
+            ),
             ("failed", "DELETE FROM Artist WHERE ArtistId IN (1, ?)", pick(1, 300)),
         ]
         kind, sql, *parameters = self.random.choice(writes)
@@ -88,7 +189,11 @@ class Mix:
         yield from self.writes()
         ending = self.random.random()
         if ending < 0.1:
-            yield "failed", "INSERT OR ROLLBACK INTO Genre VALUES (NULL, 'undone'), (1, 'taken')", []
+            yield (
+                "failed",
+                "INSERT OR ROLLBACK INTO Genre VALUES (NULL, 'undone'), (1, 'taken')",
+                [],
+            )
         elif ending < 0.25:
             yield "rollback", "ROLLBACK", []
         else:
@@ -125,7 +230,9 @@ def run(transactions, database, extension):
                     took_effect.add(kind)
             except sqlite3.IntegrityError:
                 took_effect.add("failed")
-        time.sleep(0.001)  # SQLite's lock is not fair, and the writers should take turns.
+        time.sleep(
+            0.001
+        )  # SQLite's lock is not fair, and the writers should take turns.
     connection.close()
     print("\n".join(sorted(took_effect)))
 

@@ -104,11 +104,11 @@ pub fn run(Arguments { source }: &Arguments, console: &Console) -> Result<Verdic
         }
         Err(failure) if failure.is_damage() => {
             lines.push(format!("DAMAGED: {}", failure.message));
-            lines.push(
-                "  consumers stop there; to drop the journal's contents and reload the targets,"
-                    .into(),
-            );
-            lines.push(format!("  try: {}", command("discard", source)));
+            let discard = || format!("{}, which leads to a reload", command("discard", source));
+            lines.push(format!(
+                "  try: {}",
+                failure.next_step.unwrap_or_else(discard)
+            ));
             Report {
                 sound: false,
                 damage: Some(failure.message),

@@ -9,7 +9,7 @@ use tapline_consumer::SourceUrl;
 
 use super::Verdict;
 use crate::console::{Console, shell_word};
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 
 /// Look at a source's journal, and manage its space
 #[derive(clap::Subcommand)]
@@ -34,15 +34,6 @@ pub fn run(command: Command, console: &Console) -> Result<Verdict> {
         Command::Set(arguments) => manage::set(&arguments, console),
         Command::Forget(arguments) => manage::forget(&arguments, console),
         Command::Discard(arguments) => manage::discard(&arguments, console),
-    }
-}
-
-/// Whichever command meets damage, the way forward starts at `journal check`.
-pub fn pointing_to_check(failure: Failure, source: &SourceUrl) -> Failure {
-    if failure.is_damage() && failure.next_step.is_none() {
-        failure.with_next_step(command("check", source))
-    } else {
-        failure
     }
 }
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 use tapline::{Change, Event, Operation, Position};
 use tapline_consumer::SourceUrl;
 
-use super::pointing_to_check;
+use super::command;
 use super::record::{Decoders, Record};
 use crate::commands::Verdict;
 use crate::console::{Console, output_result, printable, write_json};
@@ -58,8 +58,14 @@ enum Line<'a> {
 
 pub fn run(arguments: &Arguments, console: &Console) -> Result<Verdict> {
     let source = arguments.source.parse()?;
-    show(&source, arguments.after, console)
-        .map_err(|failure| pointing_to_check(failure, &source))?;
+    show(&source, arguments.after, console).map_err(|mut failure| {
+        if failure.is_damage() {
+            failure
+                .next_step
+                .get_or_insert_with(|| command("check", &source));
+        }
+        failure
+    })?;
     Ok(Verdict::Done)
 }
 
