@@ -357,7 +357,7 @@ fn a_record_that_does_not_fit_stops_the_consumer_before_its_transaction() {
             message.contains("file 11 (t), ISN 3, field AD (PAY-RATE), offset 16 "),
             "{message}"
         );
-        assert!(!message.contains("SECRET"));
+        assert!(!message.contains("SECRET") && error.next_step().is_some());
         assert_eq!(nucleus.tables(), ANN);
     }
 }

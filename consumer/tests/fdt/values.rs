@@ -127,7 +127,7 @@ fn an_invalid_date_stops_unless_dates_are_numbers() {
     ] {
         let (fdt, bytes) = (format!("1,AA,11,P,DT=E({mask})"), packed(number, 0xc, 11));
         assert!(
-            decode(&fdt, options(|_| {}), &bytes).ends_with("not a valid date or time"),
+            decode(&fdt, options(|_| {}), &bytes).contains("not a valid date or time"),
             "{mask} {number}"
         );
         assert_eq!(

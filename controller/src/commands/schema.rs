@@ -81,18 +81,25 @@ fn read(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_TEXT_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| Failure::io(&format!("read {}", path.display()), &error))?;
+        .map_err(|error| {
+            Failure::io(&format!("read {}", path.display()), &error)
+                .with_next_step("check the path")
+        })?;
     if bytes.len() > MAX_TEXT_BYTES {
-        return Err(Failure::invalid(format!(
+        let message = format!(
             "{} is longer than the limit of {MAX_TEXT_BYTES} bytes",
             path.display()
-        )));
+        );
+        return Err(
+            Failure::invalid(message).with_next_step("check that it holds one FDT or one DDM")
+        );
     }
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
 fn malformed(path: &Path, error: &ParseError) -> Failure {
     Failure::invalid(format!("{}: {error}", path.display()))
+        .with_next_step(format!("correct line {} of that file", error.line))
 }
 
 fn describe(schema: &Schema) -> serde_json::Value {

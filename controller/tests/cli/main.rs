@@ -8,6 +8,7 @@ mod damage;
 mod doubt;
 mod history;
 mod journal_commands;
+mod schema;
 mod space;
 mod support;
 mod terminal;

@@ -36,21 +36,6 @@ pub(super) enum Cause {
     Date,
 }
 
-impl Fault {
-    pub fn next_step(&self) -> &'static str {
-        match self.cause {
-            Cause::Encoding => {
-                "name the text's encoding in the host's tapline_fdt_options, or give a field of binary data the option NV"
-            }
-            Cause::Date => {
-                "correct the record, or have the host define the file with TAPLINE_FDT_DATES_AS_NUMBERS"
-            }
-            Cause::Inexact => "define the field as 8,B to keep its bits",
-            _ => "check the FDT and the tapline_fdt_options that the host gives for this file",
-        }
-    }
-}
-
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self {
@@ -73,9 +58,15 @@ impl fmt::Display for Fault {
             Cause::Packed => "the bytes are not a packed decimal",
             Cause::Unpacked => "the bytes are not an unpacked decimal",
             Cause::Overflow => "the binary value is too large for a number",
-            Cause::Inexact => "the IBM float has more precision than an IEEE double holds",
-            Cause::Encoding => "the bytes are not text in the file's encoding",
-            Cause::Date => "the number is not a valid date or time",
+            Cause::Inexact => {
+                "the IBM float has more precision than a double; as format B it would keep its bits"
+            }
+            Cause::Encoding => {
+                "the bytes are not text in the file's encoding (tapline_fdt_options names it; binary data needs NV)"
+            }
+            Cause::Date => {
+                "the number is not a valid date or time (TAPLINE_FDT_DATES_AS_NUMBERS would keep it)"
+            }
         };
         write!(
             f,

@@ -73,7 +73,6 @@ impl FdtDecoder {
             ErrorKind::Record,
             format!("{}, ISN {isn}, {fault}", self.file),
         )
-        .with_next_step(fault.next_step())
     }
 }
 
