@@ -109,11 +109,8 @@ pub unsafe extern "C" fn tapline_define_fdt(
 /// Bytes that are not UTF-8 are replaced, which the parsers tolerate only in comments.
 unsafe fn commented_text(pointer: *const c_char) -> Option<String> {
     // SAFETY: The pointer is valid, and the text ends in a zero byte.
-    (!pointer.is_null()).then(|| {
-        unsafe { CStr::from_ptr(pointer) }
-            .to_string_lossy()
-            .into_owned()
-    })
+    let text = (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) })?;
+    Some(text.to_string_lossy().into_owned())
 }
 
 fn record_options(given: &tapline_fdt_options, encoding: Option<&str>) -> Result<RecordOptions> {

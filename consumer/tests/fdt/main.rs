@@ -2,6 +2,7 @@
 
 mod encoder;
 mod generated;
+mod generator;
 mod mirror;
 mod published;
 mod replication;

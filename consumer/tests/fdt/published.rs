@@ -15,11 +15,8 @@ fn sample(name: &str) -> Option<String> {
         Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/data/adabas/adabas-go-api");
     if !folder.is_dir() {
         // Not eprintln!, which the test harness hides.
-        writeln!(
-            std::io::stderr(),
-            "SKIPPED: ../shared/data/adabas is absent, so {name} is not decoded"
-        )
-        .unwrap();
+        let line = format!("SKIPPED: ../shared/data/adabas is absent, so {name} is not decoded\n");
+        std::io::stderr().write_all(line.as_bytes()).unwrap();
         return None;
     }
     Some(std::fs::read_to_string(folder.join(name)).unwrap())
