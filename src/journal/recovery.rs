@@ -260,6 +260,8 @@ impl Appender<'_> {
     fn restart(&mut self, number: u32) -> Result<()> {
         let (core, control) = (self.core, &self.core.control);
         let segment = Segment::create(core, number, MIN_SEGMENT_BYTES)?;
+        // As for durable commits, since nothing is known yet of the commits to come.
+        segment.prefault(true);
         control.live.slots_used.set(0);
         control.live.rare.last_pieces.set(Offset::default());
         control
