@@ -17,6 +17,7 @@ use crate::{ErrorKind, GapCause, Position, Result, crash_point};
 
 /// A handle that has appended this much readies segments ahead, in a thread of its own.
 const BUSY_HANDLE_BYTES: u64 = 256 << 10;
+const NEAR_BYTES: u64 = 64 << 10;
 
 /// Decides how far into the end of a segment a frame may reach. That reserve is what lets a
 /// journal be settled and opened on a full disk.
@@ -185,7 +186,7 @@ impl Appender<'_> {
             segment.write(tail.byte(), &bytes[..bytes.len() / 2], false)?;
             crash_point("append-torn");
         }
-        let mut written = segment.write(tail.byte(), bytes, durable);
+        let mut written = segment.write(tail.byte(), bytes, durable || core.expects_sync(tail));
         if let Some(pieces) = pieces {
             written = written.and_then(|()| core.attach(pieces, tail, durable));
         }
@@ -201,9 +202,9 @@ impl Appender<'_> {
         }
         if durable {
             live.group.appended.set(live.group.appended.get() + 1);
-            live.group.last_durable.set(tail);
+            live.group.last_durable.set(next);
         }
-        self.note(position, next, frame.content, durable)?;
+        self.note(position, next, frame.content)?;
         crash_point("append-noted");
         // Readers can pass neither a prepare nor what still waits for its sync.
         self.has_news |= !durable && !matches!(frame.content, Content::Prepared { .. });
@@ -225,13 +226,7 @@ impl Appender<'_> {
 
     /// Brings the control file up to date with a frame.
     #[inline(always)]
-    pub(super) fn note(
-        &mut self,
-        at: Position,
-        next: Offset,
-        content: Content,
-        durable: bool,
-    ) -> Result<()> {
+    pub(super) fn note(&mut self, at: Position, next: Offset, content: Content) -> Result<()> {
         let control = &self.core.control;
         let live = &control.live;
         match content {
@@ -241,7 +236,7 @@ impl Appender<'_> {
                 token,
                 previous_token,
             } => {
-                self.note_prepared(at.offset, next, token, previous_token, durable)?;
+                self.note_prepared(at.offset, next, token, previous_token)?;
             }
             Content::Opening(opening) => {
                 live.epoch.set(opening.epoch);
@@ -293,7 +288,7 @@ impl Appender<'_> {
             frame = core.opening_of(tail.segment() + 1)?.0;
         }
         if frame.pieces.is_none() || core.folder.bytes_of(Entry::Pieces(tail))? > 0 {
-            self.note(frame.position, frame.next, frame.content, frame.durable)?;
+            self.note(frame.position, frame.next, frame.content)?;
             self.publish(frame.next);
         }
         Ok(())
@@ -301,6 +296,12 @@ impl Appender<'_> {
 }
 
 impl Core {
+    /// Whether there have been durable commits so near that another is likely to sync this place.
+    #[inline(always)]
+    pub(super) fn expects_sync(&self, at: Offset) -> bool {
+        at.0 < self.control.live.group.last_durable.get().0 + NEAR_BYTES
+    }
+
     #[cold]
     fn attach(&self, pieces: &mut PieceWriter, frame: Offset, durable: bool) -> Result<()> {
         let rare = &self.control.live.rare;

@@ -135,7 +135,6 @@ pub struct PreparedSlot {
     pub previous_token: Word,
     pub frame: OffsetWord,
     pub outcome: OffsetWord,
-    pub durable: Word,
     /// The position of the frame before.
     pub before_epoch: Word,
     pub before_frame: OffsetWord,

@@ -104,7 +104,6 @@ impl Appender<'_> {
         next: Offset,
         token: u64,
         previous_token: u64,
-        durable: bool,
     ) -> Result<()> {
         let control = &self.core.control;
         if control.slot_of(frame).is_some() {
@@ -132,7 +131,6 @@ impl Appender<'_> {
         slot.previous_token.set(previous_token);
         slot.frame.set(frame);
         slot.outcome.set(outcome_offset(next));
-        slot.durable.set(durable.into());
         slot.before_epoch.set(before.epoch);
         slot.before_frame.set(before.offset);
         slot.before_checksum.set(before.checksum.into());
@@ -154,7 +152,8 @@ impl Appender<'_> {
             ABORTED
         });
         crash_point("before-outcome");
-        let (core, at, durable) = (self.core, slot.outcome.get(), slot.durable.get() != 0);
+        let (core, at) = (self.core, slot.outcome.get());
+        let durable = core.expects_sync(slot.frame.get());
         match segment.or_else(|| self.open_segment(at.segment())) {
             Some(segment) => segment.write_outcome(at, outcome, durable)?,
             None => {

@@ -11,6 +11,8 @@ pub const HEADER_BYTES: usize = 24;
 /// No frame without changes is longer, labels aside.
 pub const MARK_BYTES: usize = 64;
 const OUTCOME_BYTES: usize = 8;
+/// Leaves room to count on.
+const MAX_EPOCH: u64 = u64::MAX / 2;
 
 const COMMIT: u32 = 1;
 const PREPARED: u32 = 2;
@@ -262,6 +264,9 @@ impl Frame {
             return None;
         }
         let content = take_content(&mut body, kind, subject)?;
+        if (kind == OPENING) != (start == 0) || epoch > MAX_EPOCH {
+            return None;
+        }
         let mut pieces = None;
         if shape & HAS_PIECES != 0 {
             let mut fields = take_last(&mut body, 12)?;
@@ -299,7 +304,7 @@ impl Frame {
 fn take_content(body: &mut &[u8], kind: u32, subject: u64) -> Option<Content> {
     Some(match kind {
         COMMIT => Content::Commit { token: subject },
-        PREPARED => Content::Prepared {
+        PREPARED if subject != 0 => Content::Prepared {
             token: subject,
             previous_token: take_last(body, 8)?.get_u64_le(),
         },

@@ -9,6 +9,7 @@ pub(crate) mod cursor;
 pub(crate) mod doubt;
 mod folder;
 pub(crate) mod frame;
+mod group;
 mod lock;
 mod open;
 pub(crate) mod pieces;

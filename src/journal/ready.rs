@@ -70,12 +70,11 @@ impl Core {
             }
         }
         let segment = Segment::create(self, number, bytes)?;
-        if is_busy || for_sync {
-            segment.prefault(for_sync);
-        }
         if for_sync {
-            // Blocks that have been written once need no metadata when they are synced again.
+            segment.touch()?;
             self.sync_file(&segment.file, &segment.path)?;
+        } else if is_busy {
+            segment.prefault();
         }
         Ok(segment)
     }

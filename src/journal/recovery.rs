@@ -193,7 +193,7 @@ impl Appender<'_> {
                 return Ok(false);
             }
         }
-        match self.note(frame.position, frame.next, frame.content, frame.durable) {
+        match self.note(frame.position, frame.next, frame.content) {
             // So many outcomes are lost only where nothing was synced.
             Err(error) if error.kind() == ErrorKind::Limit => return Ok(false),
             noted => noted?,
@@ -261,7 +261,7 @@ impl Appender<'_> {
         let (core, control) = (self.core, &self.core.control);
         let segment = Segment::create(core, number, MIN_SEGMENT_BYTES)?;
         // As for durable commits, since nothing is known yet of the commits to come.
-        segment.prefault(true);
+        segment.touch()?;
         control.live.slots_used.set(0);
         control.live.rare.last_pieces.set(Offset::default());
         control

@@ -12,7 +12,7 @@ use crate::sys::os;
 use crate::{Position, Result, crash_point};
 
 /// Segments are sized to last about this long.
-const SEGMENT_LIFE_MICROS: u64 = 1_000_000;
+const SEGMENT_LIFE_MICROS: u64 = 125_000;
 /// Pieces are released with their frame's segment, which is therefore ended early past this.
 const HEAVY_BYTES: u64 = 16 << 20;
 
@@ -23,7 +23,7 @@ impl Appender<'_> {
         let opening = self.write_opening(&next)?;
         crash_point("segment-opened");
         let ended = Arc::clone(self.segment()?);
-        // The end mark makes the opening count. It is stored, and cannot fail.
+        // The end mark makes the opening count.
         self.unfinished = true;
         self.write_mark(&ended, tail, Content::End)?;
         crash_point("segment-ended");
@@ -61,7 +61,11 @@ impl Appender<'_> {
         let mut buffer = vec![0; HEADER_BYTES];
         let mut mark = Sealed::new(&mut buffer, content, Extras::default(), os::now_micros());
         let position = mark.place(self.core.salt, self.core.control.live.epoch.get(), at);
-        segment.write(at.byte(), mark.bytes(), false)?;
+        segment.write(
+            at.byte(),
+            mark.bytes(),
+            self.core.expects_sync(self.core.control.tail()),
+        )?;
         Ok(Written {
             position,
             next: at.plus(mark.bytes().len()),
@@ -73,7 +77,7 @@ impl Appender<'_> {
         let rare = &self.core.control.live.rare;
         rare.segment_opened_micros.set(os::now_micros());
         rare.attached_bytes.set(0);
-        self.note(opening.position, opening.next, opening.content, false)?;
+        self.note(opening.position, opening.next, opening.content)?;
         self.publish(opening.next);
         self.has_news = true;
         self.core.take_readied(segment.number);

@@ -84,27 +84,23 @@ impl Segment {
         self.mapping.len()
     }
 
-    /// Takes the page faults now, so that appends take none. Huge pages make them cheap, but a
-    /// sync writes a dirty one whole; so a segment that will be synced gets small pages.
-    pub fn prefault(&self, for_sync: bool) {
-        let pages = if for_sync {
-            Advice::Random
-        } else {
-            Advice::HugePage
-        };
-        self.mapping.advise(pages, 0, self.len());
-        // In steps, because the call keeps the host's other threads from mapping memory.
-        for start in (0..self.len()).step_by(HUGE_PAGE_BYTES) {
-            let length = HUGE_PAGE_BYTES.min(self.len() - start);
-            self.mapping.advise(Advice::PopulateWrite, start, length);
-        }
+    /// Takes the page faults now, so that appends take none.
+    pub fn prefault(&self) {
+        self.mapping.advise(Advice::HugePage, 0, self.len());
+        populate(&self.mapping);
     }
 
-    /// What will be synced goes through `pwrite`: each sync write-protects the mapping's pages,
-    /// and a store would dirty a whole folio.
+    /// Makes every block dirty, without changing a byte. Once they have been synced, syncing them
+    /// again needs no metadata. The pages stay unmapped, so that a sync need not protect them.
+    pub fn touch(&self) -> Result<()> {
+        populate(&Mapping::writable(&self.file, self.len()).during("map", &self.path)?);
+        Ok(())
+    }
+
+    /// What is about to be synced goes through `pwrite`, since a store dirties a whole folio.
     #[inline(always)]
-    pub fn write(&self, start: usize, bytes: &[u8], durable: bool) -> Result<()> {
-        if durable {
+    pub fn write(&self, start: usize, bytes: &[u8], for_sync: bool) -> Result<()> {
+        if for_sync && may_write_through(start + bytes.len()) {
             return self
                 .file
                 .write_all_at(bytes, start as u64)
@@ -114,9 +110,9 @@ impl Segment {
         Ok(())
     }
 
-    pub fn write_outcome(&self, at: Offset, outcome: Outcome, durable: bool) -> Result<()> {
+    pub fn write_outcome(&self, at: Offset, outcome: Outcome, for_sync: bool) -> Result<()> {
         match self.mapping.word(at.byte()) {
-            Some(word) if !durable => word.store(outcome.word(at), Release),
+            Some(word) if !for_sync => word.store(outcome.word(at), Release),
             _ => self.write(at.byte(), &outcome.word(at).to_le_bytes(), true)?,
         }
         Ok(())
@@ -163,6 +159,22 @@ impl Segment {
             None => Err(core.bad_frame(start)),
         }
     }
+}
+
+fn populate(mapping: &Mapping) {
+    // In steps, because the call keeps the host's other threads from mapping memory.
+    for start in (0..mapping.len()).step_by(HUGE_PAGE_BYTES) {
+        mapping.advise(
+            Advice::PopulateWrite,
+            start,
+            HUGE_PAGE_BYTES.min(mapping.len() - start),
+        );
+    }
+}
+
+/// The limit on file size may be lowered at any time, and applies even within a file.
+fn may_write_through(end: usize) -> bool {
+    os::check_file_size(end as u64).is_ok()
 }
 
 impl Core {

@@ -1,28 +1,17 @@
-//! Group commit: one writer syncs for all who wait, in any process.
+//! Putting frames on disk, and what follows from a failure to.
 
 use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, Instant};
 
 use super::folder::{CONTROL, Entry, if_found};
 use super::{Core, Journal};
 use crate::error::{During, fail};
 use crate::position::Offset;
-use crate::sys::{futex, lock, os};
-use crate::{ErrorKind, Result, crash_point};
+use crate::sys::{lock, os};
+use crate::{ErrorKind, Result};
 
-/// The round word is a count above these two bits.
-const LED: u32 = 1;
-const AWAITED: u32 = 2;
-const ROUND: u32 = 4;
-
-/// Leading is a courtesy and not a lock. After this long a follower syncs for itself, so a leader
-/// that is dead or stopped holds nobody up.
-const PATIENCE: Duration = Duration::from_millis(100);
-/// A leader stops waiting for company when none has come for this long.
-const LONGEST_LULL: Duration = Duration::from_micros(50);
 /// By this age the kernel has written a segment out by itself.
 const OLD_MICROS: u64 = 60_000_000;
 
@@ -35,72 +24,6 @@ impl Journal {
 }
 
 impl Core {
-    /// Returns once everything before `end` is on disk.
-    pub fn sync_through(&self, end: Offset) -> Result<()> {
-        crash_point("before-sync");
-        let round = &self.control.live.group.round;
-        let mut waiting_since: Option<(u32, Instant)> = None;
-        loop {
-            let seen = round.load(SeqCst);
-            if self.control.lasting.synced.get() >= end {
-                return Ok(());
-            }
-            self.check_failure()?;
-            let awaited = seen | AWAITED;
-            let since = waiting_since
-                .filter(|(round, _)| *round == awaited)
-                .map(|(_, since)| since);
-            if seen & LED == 0 || since.is_some_and(|since| since.elapsed() >= PATIENCE) {
-                let mine = seen.wrapping_add(ROUND) | LED;
-                if round.compare_exchange(seen, mine, SeqCst, SeqCst).is_ok() {
-                    return self.lead(mine);
-                }
-            } else if seen == awaited
-                || round
-                    .compare_exchange(seen, awaited, SeqCst, SeqCst)
-                    .is_ok()
-            {
-                waiting_since = Some((awaited, since.unwrap_or_else(Instant::now)));
-                futex::wait(round, awaited, PATIENCE);
-            }
-        }
-    }
-
-    fn lead(&self, round: u32) -> Result<()> {
-        let group = &self.control.live.group;
-        self.wait_for_company();
-        let (covered, start) = (group.covered.get(), Instant::now());
-        group.covered.set(group.appended.get());
-        let synced = self.flush(self.control.tail(), false);
-        group.sync_nanos.set(start.elapsed().as_nanos() as u64);
-        group
-            .company
-            .set(group.appended.get().saturating_sub(covered));
-        if group.round.swap(round & !(LED | AWAITED), SeqCst) & AWAITED != 0 {
-            futex::wake_all(&group.round);
-        }
-        synced
-    }
-
-    /// The writers that the last sync released are on their way back. Without this they would
-    /// split into two halves that take turns, each paying for a whole sync.
-    fn wait_for_company(&self) {
-        let group = &self.control.live.group;
-        let expected = group.covered.get() + group.company.get();
-        let mut arrived = group.appended.get();
-        if arrived >= expected {
-            return;
-        }
-        let lull = Duration::from_nanos(group.sync_nanos.get() / 2).min(LONGEST_LULL);
-        let mut last_arrival = Instant::now();
-        while arrived < expected && last_arrival.elapsed() < lull {
-            std::thread::yield_now();
-            if group.appended.get() != arrived {
-                (arrived, last_arrival) = (group.appended.get(), Instant::now());
-            }
-        }
-    }
-
     /// Also covers outcomes, which are written into frames that may have been synced before.
     pub fn sync_everything(&self) -> Result<()> {
         self.flush(self.control.tail(), true)
@@ -125,7 +48,7 @@ impl Core {
         Ok(())
     }
 
-    fn flush(&self, end: Offset, thorough: bool) -> Result<()> {
+    pub(super) fn flush(&self, end: Offset, thorough: bool) -> Result<()> {
         // The kernel reports a failure once per descriptor, so threads must not share a call.
         let mut last_file = lock(&self.last_synced_file);
         self.check_failure()?;

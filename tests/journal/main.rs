@@ -4,6 +4,8 @@ mod concurrency;
 mod damage;
 mod disk;
 mod doubt;
+mod forge;
+mod forged;
 mod golden;
 mod model;
 mod power_loss;
