@@ -22,7 +22,7 @@ pub struct Options {
     /// A file whose owner, group and their permissions a new journal takes. It is never opened.
     /// Without one, only the creator has access.
     pub permissions_from: Option<PathBuf>,
-    /// Tells a new journal that its source can give an initial state.
+    /// Tells the journal, for good, that its source can give an initial state.
     pub scannable: bool,
 }
 

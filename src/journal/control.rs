@@ -59,6 +59,8 @@ pub struct Lasting {
     pub first_token: Word,
     pub highest_token: Word,
     pub definitions: Word,
+    /// Some host has said that it can give an initial state.
+    pub scannable: Word,
 }
 
 /// What is believed only in the boot, and in the very file, that wrote it.
@@ -201,15 +203,11 @@ impl Control {
 #[derive(Encode, Decode)]
 pub struct Identity {
     id: u128,
-    pub scannable: bool,
 }
 
 impl Identity {
-    pub fn new(id: JournalId, scannable: bool) -> Self {
-        Self {
-            id: id.0,
-            scannable,
-        }
+    pub fn new(id: JournalId) -> Self {
+        Self { id: id.0 }
     }
 
     pub fn id(&self) -> JournalId {

@@ -109,6 +109,10 @@ impl Core {
         Ok(())
     }
 
+    fn is_scannable(&self) -> bool {
+        self.control.lasting.scannable.get() != 0
+    }
+
     fn draft(&self) -> Result<folder::Draft> {
         self.folder.verify()?;
         self.folder

@@ -58,6 +58,11 @@ impl Journal {
             reader_wakeups: Default::default(),
         });
         let _hold = core.join(incarnation(&metadata)?)?;
+        let scannable = &core.control.lasting.scannable;
+        if options.scannable && scannable.get() == 0 {
+            scannable.set(1);
+            core.sync_control()?;
+        }
         let _presence = Arc::new(Presence {
             core: Arc::clone(&core),
             _hold,
@@ -123,11 +128,7 @@ fn create(dir: &Path, options: &Options) -> Result<()> {
     let id = JournalId(os::random().during("name", dir)?);
     let draft = access.create_draft(dir, 0)?;
     os::allocate(&draft.file, size_of::<Control>() as u64)
-        .and_then(|()| {
-            draft
-                .file
-                .write_all_at(&Identity::new(id, options.scannable).to_sector(), 0)
-        })
+        .and_then(|()| draft.file.write_all_at(&Identity::new(id).to_sector(), 0))
         .and_then(|()| draft.file.sync_all())
         .during("create a journal in", dir)?;
     draft.publish(&dir.join(CONTROL)).map(drop)

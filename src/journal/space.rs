@@ -210,7 +210,7 @@ impl Appender<'_> {
         let (core, control) = (self.core, &self.core.control);
         let first = control.first_segment();
         // A whole journal is all that the first consumer of a host without a scan will ever get.
-        let is_replaceable = core.identity.scannable || first > 1;
+        let is_replaceable = core.is_scannable() || first > 1;
         if control.placed_consumers().next().is_none() && !core.may_drop(is_replaceable) {
             return first;
         }

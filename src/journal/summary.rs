@@ -81,7 +81,7 @@ impl Journal {
             ) + 1,
             size_limit: core.size_limit()?,
             when_full: core.when_full(),
-            scannable: core.identity.scannable,
+            scannable: core.is_scannable(),
             last_token: control.live.last_token.get(),
             consumers: control.named_consumers().map(consumer).collect(),
             open_transactions: control
