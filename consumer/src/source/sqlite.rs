@@ -95,8 +95,7 @@ impl SqliteSource {
             // Captured writers notice for themselves that the database was restored.
             Activity::Busy => self.with(|database, _| database.schema_differs(cookie))?,
             Activity::Settled => {
-                // A file that was overwritten may pass for the one in the old connection's cache.
-                self.database = None;
+                self.with(|database, _| database.forget_pages())?;
                 let has_changed = self.with(|database, _| database.schema_differs(cookie))?;
                 if !has_changed {
                     self.fence()?;
@@ -221,6 +220,9 @@ fn explain(path: &Path, error: tapline_sqlite::Error) -> Error {
             );
             let next_step = format!("to give it a journal of its own: {}", enable());
             Error::new(ErrorKind::Source, message).with_next_step(next_step)
+        }
+        error if error.is_not_a_database() => {
+            unreadable(path, error).with_next_step("check the path after sqlite:")
         }
         error => unreadable(path, error),
     }

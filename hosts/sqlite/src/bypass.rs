@@ -1,6 +1,6 @@
 //! Writes by a connection that has turned triggers off (`SQLITE_DBCONFIG_ENABLE_TRIGGER`).
 //!
-//! The hook still hears of them, but nothing says whether they commit, and nothing can refuse
+//! The hook still hears of them, but nothing says whether they commit, and no trigger can refuse
 //! them. So consumers are asked to reload the table once the transaction is over.
 
 use std::collections::HashSet;

@@ -103,8 +103,10 @@ impl Capture {
             });
         } else if !self.db.triggers_are_enabled() {
             let bypass = self.bypass.try_borrow_mut();
-            let noted = guard(|| bypass.map_err(|_| reentered())?.note(&self.db, change));
-            noted.unwrap_or_else(|error| self.db.log(&error));
+            if let Err(error) = guard(|| bypass.map_err(|_| reentered())?.note(&self.db, change)) {
+                self.db.log(&error);
+                self.db.refuse_commits();
+            }
         }
     }
 

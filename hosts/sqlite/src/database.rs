@@ -92,6 +92,11 @@ impl Database {
         arming::disable(load_into(&self.db)?, &self.schema)
     }
 
+    /// Empties the cache, in which a file that was overwritten could pass for the old one.
+    pub fn forget_pages(&self) -> Result<()> {
+        self.db.execute("PRAGMA shrink_memory")
+    }
+
     /// A number that differs after any change of schema.
     pub fn cookie(&self) -> Result<i64> {
         self.schema.cookie(&self.db)

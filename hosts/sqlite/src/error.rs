@@ -47,6 +47,10 @@ impl Error {
         }
     }
 
+    pub fn is_not_a_database(&self) -> bool {
+        self.code() == code::NOTADB
+    }
+
     /// The result code that the application sees.
     pub(crate) fn code(&self) -> c_int {
         match self {

@@ -10,7 +10,9 @@ use crate::shape::{Affinity, Identity, Shape};
 use crate::{Error, Result};
 
 /// The oldest version known to tell a column's declared place from its stored place.
-const PLACES_FIXED: i32 = 3_049_002;
+const PLACES_FIXED: i32 = 3_049_001;
+/// From here on the hook supplies the default of a field that a row lacks.
+const DEFAULTS_SUPPLIED: i32 = 3_047_000;
 
 /// Appends a value to an image. Scans and changes both come through here.
 #[inline(always)]
@@ -55,7 +57,7 @@ impl Encoder {
             return Err(Error::Uncapturable {
                 table: shape.name.clone(),
                 reason: format!(
-                    "SQLite before 3.49.2 reports wrong values for its column {column:?}, since \
+                    "SQLite before 3.49.1 reports wrong values for its column {column:?}, since \
                      a VIRTUAL column or a WITHOUT ROWID key changes the order in which columns \
                      are stored"
                 ),
@@ -152,7 +154,8 @@ fn evaluate_default(sql: &str, affinity: Affinity, image: &mut Vec<u8>) -> Resul
 }
 
 /// An older hook treats the value stored at some place as if it belonged to the column declared
-/// there: it overwrites it with the rowid, or turns an integer into a REAL.
+/// there: it overwrites it with the rowid, turns an integer into a REAL, or, if the row is older
+/// than the column, supplies the other one's default.
 fn spoiled_column(shape: &Shape) -> Option<&str> {
     let mut stored: Vec<usize> = shape.stored().map(|(place, _)| place).collect();
     if shape.identity == Identity::Key {
@@ -165,8 +168,14 @@ fn spoiled_column(shape: &Shape) -> Option<&str> {
             shape.columns[actual].affinity,
             Affinity::Numeric | Affinity::Blob
         );
+        let follows_virtual = || {
+            shape.columns[..actual]
+                .iter()
+                .any(|column| !column.is_stored)
+        };
         shape.identity != Identity::Alias(actual)
-            && (shape.identity == Identity::Alias(mistaken)
+            && (version() >= DEFAULTS_SUPPLIED && follows_virtual()
+                || shape.identity == Identity::Alias(mistaken)
                 || shape.columns[mistaken].affinity == Affinity::Real && may_hold_integers)
     };
     let (_, actual) = stored.into_iter().enumerate().find(is_spoiled)?;

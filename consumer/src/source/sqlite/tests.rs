@@ -297,7 +297,7 @@ fn what_is_no_captured_database_is_refused_and_left_alone() {
             "must load that extension",
         ),
         ("copy.db", "is a copy of", "SELECT tapline_enable()"),
-        ("notes.txt", "not a database", ""),
+        ("notes.txt", "not a database", "check the path"),
         ("missing.db", "No such file", "check the path"),
         ("shop.db-tapline", "not a file", "name the database file"),
     ] {

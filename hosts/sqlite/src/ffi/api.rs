@@ -28,6 +28,7 @@ pub mod code {
     pub const FULL: c_int = 13;
     pub const PROTOCOL: c_int = 15;
     pub const RANGE: c_int = 25;
+    pub const NOTADB: c_int = 26;
     pub const ROW: c_int = 100;
     pub const DONE: c_int = 101;
 }
@@ -66,6 +67,7 @@ routines! {
     12 bind_value: fn(Handle, c_int, Handle) -> c_int;
     16 close: fn(Handle) -> c_int;
     39 column_value: fn(Handle, c_int) -> Handle;
+    40 commit_hook: fn(Handle, extern "C" fn(Handle) -> c_int, *mut c_void) -> *mut c_void;
     50 declare_vtab: fn(Handle, *const c_char) -> c_int;
     53 errmsg: fn(Handle) -> *const c_char;
     57 finalize: fn(Handle) -> c_int;

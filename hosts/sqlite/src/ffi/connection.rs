@@ -94,6 +94,15 @@ impl Db {
         enabled != 0
     }
 
+    /// Makes every later commit fail. It takes the application's commit hook, so it is a last resort.
+    pub fn refuse_commits(&self) {
+        extern "C" fn veto(_: Handle) -> c_int {
+            1
+        }
+        // SAFETY: The connection is open, and this library is never unloaded.
+        unsafe { (api().commit_hook)(self.0, veto, null_mut()) };
+    }
+
     /// The absolute path of a database, with links resolved. `None` if it is not in a file.
     pub fn path(&self, schema: &CStr) -> Option<PathBuf> {
         // SAFETY: The connection is open.

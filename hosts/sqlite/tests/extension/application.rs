@@ -156,6 +156,17 @@ fn writes_with_triggers_off_ask_for_a_reload_once_they_are_over() {
 }
 
 #[test]
+fn writes_with_triggers_off_are_refused_if_the_journal_cannot_be_told() {
+    everywhere(|scratch| {
+        let (mut client, _) = scratch.captured(T);
+        std::fs::remove_dir_all(scratch.journal_dir()).unwrap();
+        std::fs::write(scratch.journal_dir(), "in the way").unwrap();
+        assert_contains(&run(scratch, &[".load", ".no-triggers", INSERT]), "error");
+        assert_eq!(client.text("SELECT count(*) FROM t"), "0");
+    });
+}
+
+#[test]
 fn connections_come_and_go_and_the_process_exits_with_one_open() {
     everywhere(|scratch| {
         let (mut client, mut replica) = scratch.captured(T);

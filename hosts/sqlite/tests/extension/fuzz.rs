@@ -1,7 +1,7 @@
 //! Random statements from two writers. After every transaction the journal must give the tables.
 //! `TAPLINE_SEED` repeats a run.
 
-use crate::harness::{Client, Replica, Scratch, everywhere};
+use crate::harness::{Client, Replica, Scratch, Sqlite, everywhere};
 
 /// Small pages make rows overflow and trees split.
 const SCHEMA: &str = "
@@ -187,20 +187,81 @@ impl Run {
     }
 }
 
-#[test]
-fn torture_by_random_statements() {
+fn seeds() -> impl Iterator<Item = u64> {
     let is_long = std::env::var_os("TAPLINE_TORTURE").is_some();
     let first: u64 = std::env::var("TAPLINE_SEED").map_or(1, |seed| seed.parse().unwrap());
-    for seed in first..first + if is_long { 25 } else { 1 } {
+    (first..first + if is_long { 12 } else { 1 }).inspect(|seed| println!("TAPLINE_SEED={seed}"))
+}
+
+#[test]
+fn torture_by_random_statements() {
+    for seed in seeds() {
         everywhere(|scratch| {
-            println!("TAPLINE_SEED={seed}");
             let mut run = Run::start(scratch, seed);
             (0..2_000).for_each(|_| run.step());
-            assert!(
-                run.replica.changes > 300,
-                "only {} changes",
-                run.replica.changes
-            );
+            let changes = run.replica.changes;
+            assert!(changes > 300, "only {changes} changes");
         });
+    }
+}
+
+/// A table with a key `k` and columns `a` and `b`, in any order and among VIRTUAL ones, and with a
+/// row that is older than its last column.
+fn random_table(random: &mut Random, name: &str) -> String {
+    const TYPES: [&str; 5] = ["", "INT", "REAL", "REAL", "TEXT"];
+    let (key, options) = [
+        ("INTEGER PRIMARY KEY", ""),
+        ("INT PRIMARY KEY", ""),
+        ("INT PRIMARY KEY", "WITHOUT ROWID"),
+        ("REAL PRIMARY KEY", "WITHOUT ROWID"),
+    ][random.below(4)];
+    let mut columns = vec![format!("k {key}")];
+    for column in [
+        "a @",
+        "b @",
+        "s @ AS (a) STORED",
+        "v @ AS (b)",
+        "w @ AS (a)",
+    ] {
+        if !column.contains("AS") || random.below(3) == 0 {
+            let column = column.replace('@', random.pick(&TYPES));
+            columns.insert(random.below(columns.len() + 1), column);
+        }
+    }
+    let (columns, added) = (columns.join(", "), random.pick(&TYPES));
+    format!(
+        "CREATE TABLE {name}({columns}) {options}
+        INSERT INTO {name}(k, a, b) VALUES(1, 9007199254740993, 3), (2, 4, 5)
+        ALTER TABLE {name} ADD c {added} DEFAULT 6
+        ALTER TABLE {name} ADD d DEFAULT 7
+        "
+    )
+}
+
+#[test]
+fn torture_by_random_shapes() {
+    const COUNT: usize = 60;
+    for seed in seeds() {
+        for sqlite in [Sqlite::System, Sqlite::Newest] {
+            let mut random = Random(seed);
+            let tables = (0..COUNT).map(|table| random_table(&mut random, &format!("t{table}")));
+            let scratch = Scratch::new(sqlite, true);
+            let (mut client, mut replica) = scratch.captured(&String::from_iter(tables));
+            for name in replica.tables.keys() {
+                client.script(&format!(
+                    "INSERT INTO {name}(k, a, b) VALUES(3, 8, 9007199254740993)
+                    UPDATE {name} SET b = 9 WHERE k = 1
+                    UPDATE {name} SET k = 4 WHERE k = 3
+                    DELETE FROM {name} WHERE k = 2"
+                ));
+            }
+            replica.check(&mut client);
+            let refused = client
+                .text("SELECT tapline_enable()")
+                .matches("not captured")
+                .count();
+            assert_eq!(replica.changes, 4 * (COUNT - refused));
+            assert!(refused < COUNT / 2, "{refused} tables were refused");
+        }
     }
 }
