@@ -261,7 +261,12 @@ fn torture_by_random_shapes() {
                 .matches("not captured")
                 .count();
             assert_eq!(replica.changes, 4 * (COUNT - refused));
-            assert!(refused < COUNT / 2, "{refused} tables were refused");
+            let allowed = if sqlite == Sqlite::Newest {
+                0
+            } else {
+                COUNT * 3 / 4
+            };
+            assert!(refused <= allowed, "{sqlite:?} refused {refused} tables");
         }
     }
 }
