@@ -2,6 +2,7 @@
 
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr;
@@ -94,6 +95,13 @@ impl Host {
             handle,
             journal: PhantomData,
         }
+    }
+
+    /// Takes the journal away before closing it, since closing would sync all that it holds.
+    pub fn discard(self, dir: &Path) {
+        std::fs::rename(dir, dir.with_extension("discarded")).unwrap();
+        // SAFETY: The journal is open, and its writers are closed. It is freed whatever the status.
+        unsafe { (API.close)(ManuallyDrop::new(self).0) };
     }
 
     pub fn run(&self, workload: Workload) -> Duration {

@@ -25,8 +25,10 @@ pub fn rows(bench: &mut Bench) {
         let write_and_read = || {
             in_warm_scratch(workload, |scratch| {
                 let dir = new_journal(scratch);
-                let time = Host::open(&dir, NoSync).run(workload);
+                let host = Host::open(&dir, NoSync);
+                let time = host.run(workload);
                 reading.times.push(workload.read_back(&dir));
+                host.discard(&dir);
                 time
             })
         };

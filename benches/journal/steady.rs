@@ -140,16 +140,17 @@ fn with_host<T>(workload: Workload, reading: Reading, write: impl FnOnce(&Host) 
     in_warm_scratch(workload, |scratch| {
         let dir = new_journal(scratch);
         let host = Host::open(&dir, NoSync);
-        thread::scope(|scope| {
+        let result = thread::scope(|scope| {
             if reading == Reading::Live {
                 scope.spawn(follower(&dir, workload));
             }
-            let result = write(&host);
-            if reading == Reading::None {
-                workload.read_back(&dir);
-            }
-            result
-        })
+            write(&host)
+        });
+        if reading == Reading::None {
+            workload.read_back(&dir);
+        }
+        host.discard(&dir);
+        result
     })
 }
 
