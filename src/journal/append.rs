@@ -53,9 +53,10 @@ pub struct Current {
     segment: Option<Arc<Segment>>,
     number: u32,
     bytes: usize,
+    /// Counted only until the next segment has been asked for, so that appends from several
+    /// threads do not write to this cache line.
     appended: u64,
-    /// When `appended` reaches this, ask for the next segment.
-    look_ahead_at: u64,
+    has_asked_for_next: bool,
 }
 
 impl Core {
@@ -160,7 +161,7 @@ impl Appender<'_> {
         let core = self.core;
         let current = self.current();
         (current.number, current.bytes) = (segment.number, bytes);
-        current.look_ahead_at = BUSY_HANDLE_BYTES;
+        current.has_asked_for_next = false;
         if let Some(previous) = current.segment.replace(segment) {
             core.retire(previous);
         }
@@ -195,10 +196,12 @@ impl Appender<'_> {
             written?;
         }
         crash_point("append-copied");
-        current.appended += bytes.len() as u64;
-        if current.appended >= current.look_ahead_at {
-            current.look_ahead_at = u64::MAX;
-            core.ready_ahead(tail.segment() + 1);
+        if !current.has_asked_for_next {
+            current.appended += bytes.len() as u64;
+            if current.appended >= BUSY_HANDLE_BYTES {
+                current.has_asked_for_next = true;
+                core.ready_ahead(tail.segment() + 1);
+            }
         }
         if durable {
             live.group.appended.set(live.group.appended.get() + 1);

@@ -59,15 +59,16 @@ impl Core {
         let for_sync = last_durable != 0 && last_durable + 2 >= number;
         // Another handle may have made it, or begun to.
         let existing = self.folder.bytes_of(Entry::Segment(number))?;
-        let mut bytes = existing.max(MIN_SEGMENT_BYTES);
-        if purpose == Purpose::Transaction {
-            let wanted = existing.max(self.segment_bytes(for_sync, is_busy)?);
-            match self.claim_space(wanted - existing) {
-                Ok(()) => bytes = wanted,
-                // Nothing more can be released until the tail moves on, so it must be able to.
-                Err(_) if number - self.control.first_segment() <= 2 => {}
-                Err(error) => return Err(error),
-            }
+        let mut bytes = existing.max(self.segment_bytes(for_sync, is_busy)?);
+        let claimed = match purpose {
+            Purpose::Transaction => self.claim_space(bytes - existing).map(|()| true),
+            Purpose::Settling | Purpose::Recovery => Ok(false),
+        };
+        // Nothing more can be released until the tail moves on, so it must be able to.
+        let must_move_on = number.saturating_sub(self.control.first_segment()) <= 2;
+        if !claimed.or_else(|error| if must_move_on { Ok(false) } else { Err(error) })? {
+            bytes = existing.max(MIN_SEGMENT_BYTES);
+            self.overdraw_space(bytes - existing);
         }
         let segment = Segment::create(self, number, bytes)?;
         if for_sync {

@@ -130,6 +130,10 @@ impl Core {
         Ok(())
     }
 
+    pub(super) fn overdraw_space(&self, bytes: u64) {
+        self.control.live.rare.used_bytes.fetch_add(bytes, SeqCst);
+    }
+
     pub(super) fn return_space(&self, bytes: u64) {
         let used = &self.control.live.rare.used_bytes;
         let _ = used.fetch_update(SeqCst, SeqCst, |used| Some(used.saturating_sub(bytes)));
