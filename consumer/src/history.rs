@@ -26,6 +26,10 @@ pub(crate) fn start(
             reload = Some(Reason::NewJournal);
         } else {
             match journal.read_after(checkpoint.position) {
+                // What the source has lost must not be applied now.
+                Ok(_) if source.offers_scan() && rewinds_after(journal, checkpoint)? => {
+                    reload = Some(Reason::Gap);
+                }
                 Ok(reader) => {
                     return Ok(Start {
                         reader,
@@ -58,6 +62,24 @@ pub(crate) fn start(
         token,
         reload,
     })
+}
+
+/// Whether the backlog holds a gap at which the source went back.
+fn rewinds_after(journal: &Journal, checkpoint: Checkpoint) -> Result<bool> {
+    let last = journal.last_rewind()?;
+    if last.is_none_or(|rewind| rewind.journal_token < checkpoint.token) {
+        return Ok(false);
+    }
+    let mut reader = journal.read_after(checkpoint.position)?;
+    let end = journal.end()?;
+    while let Some(event) = reader.next()? {
+        match event {
+            tapline::Event::Gap(gap) if gap.cause == GapCause::SourceRewound => return Ok(true),
+            tapline::Event::End(position) if position >= end => break,
+            _ => {}
+        }
+    }
+    Ok(false)
 }
 
 pub(crate) fn rewound() -> Error {

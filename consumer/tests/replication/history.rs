@@ -188,3 +188,16 @@ fn damage_stops_the_consumer_after_the_last_sound_transaction() {
     assert_eq!(loads(&rig.once()).len(), 1);
     rig.assert_equal();
 }
+
+#[test]
+fn what_the_source_has_lost_and_the_target_never_got_is_not_applied() {
+    let rig = two_rows(Rig::with_scans());
+    let backup = rig.host.lock().contents.clone();
+    for lost in [3, 4] {
+        write(&rig, lost..lost + 1, "lost");
+        rig.host.lock().contents = backup.clone();
+    }
+    assert_eq!(loads(&rig.once()), [("t", Reason::Gap)]);
+    assert_eq!(loads(&rig.once()), []);
+    rig.assert_equal();
+}
