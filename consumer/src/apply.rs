@@ -10,7 +10,9 @@ use crate::target::{Checkpoint, Set, Target};
 use crate::{Action, Error, ErrorKind, Event, Progress, Result, Stop};
 
 /// While whole transactions are waiting, a target transaction goes on taking them for this long.
-const COMMIT_INTERVAL: Duration = Duration::from_millis(250);
+const COMMIT_INTERVAL: Duration = Duration::from_millis(500);
+/// While there is a backlog, the target is synced and the journal pruned at most this often.
+const PRUNING_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Applier<'a, T> {
     pub target: &'a mut T,
@@ -18,6 +20,7 @@ pub(crate) struct Applier<'a, T> {
     progress: &'a Progress,
     /// What the target has committed.
     checkpoint: Option<Checkpoint>,
+    pruned_at: Instant,
     /// Up to here each transaction is committed by itself, so that all before a faulty one are
     /// applied. Should none be faulty after all, this is cleared and the session ends.
     pub one_by_one: Option<Position>,
@@ -46,6 +49,7 @@ impl<'a, T: Target> Applier<'a, T> {
             subscription,
             progress,
             checkpoint,
+            pruned_at: Instant::now(),
             one_by_one: None,
             has_committed: false,
             has_drained: false,
@@ -82,13 +86,20 @@ impl<'a, T: Target> Applier<'a, T> {
                 transaction.tally.absorb(&mut commit.1);
                 if index == last && self.may_go_on(transaction) {
                     next = inbox.batches.try_recv().ok();
-                    if next.as_ref().is_some_and(is_whole) {
+                    if next.as_ref().is_some_and(is_worth_joining) {
                         continue;
                     }
                 }
                 let tally = std::mem::take(&mut transaction.tally);
                 open = None;
                 self.commit(commit.0, tally).await?;
+                let is_busy = index < last || next.is_some() || !inbox.batches.is_empty();
+                // Syncing the target is worth its cost only when it frees space.
+                if self.subscription.would_release(commit.0.position)
+                    && (!is_busy || self.pruned_at.elapsed() >= PRUNING_INTERVAL)
+                {
+                    self.acknowledge().await?;
+                }
                 let is_passed = |until: &mut Position| *until < commit.0.position;
                 if self.one_by_one.take_if(is_passed).is_some() {
                     return Ok(());
@@ -155,10 +166,6 @@ impl<'a, T: Target> Applier<'a, T> {
         for event in tally.events {
             self.progress.report(event);
         }
-        // Syncing the target is worth its cost only when it frees space.
-        if self.subscription.would_release(to.position) {
-            self.acknowledge().await?;
-        }
         Ok(())
     }
 
@@ -167,15 +174,17 @@ impl<'a, T: Target> Applier<'a, T> {
         if let Some(checkpoint) = self.checkpoint {
             self.target.make_durable().await?;
             self.subscription.acknowledge(checkpoint.position)?;
+            self.pruned_at = Instant::now();
         }
         Ok(())
     }
 }
 
-/// Whether a batch is whole transactions and nothing else, so that joining it delays no commit much.
-fn is_whole(batch: &Batch) -> bool {
+/// Only whole transactions are joined, since a large one or a load would hold the commit up.
+fn is_worth_joining(batch: &Batch) -> bool {
     let is_write = |step: &Step| matches!(step, Step::Write { .. });
-    matches!(&batch.steps[..], [writes @ .., Step::Commit(_)] if writes.iter().all(is_write))
+    !batch.breaks_new_ground()
+        && matches!(&batch.steps[..], [writes @ .., Step::Commit(_)] if writes.iter().all(is_write))
 }
 
 /// Says which row is at fault. That is exact when changes are applied one by one.

@@ -11,6 +11,8 @@ use crate::{Changes, Event, Schema};
 
 /// A batch is sent at the first end of a transaction after it has reached this size.
 const BATCH_BYTES: usize = 4 << 20;
+/// Or this many changes, so that the target is not kept waiting for small ones.
+const BATCH_CHANGES: usize = 1 << 15;
 /// Or at once on reaching this, which is what keeps memory flat.
 const MAX_BATCH_BYTES: usize = 2 * BATCH_BYTES;
 /// Or after so many transactions, which may all be empty.
@@ -115,6 +117,7 @@ impl Outbox {
         self.before_boundary.absorb(&mut self.tally);
         self.boundaries += 1;
         if self.batch.changes.size_bytes() >= BATCH_BYTES
+            || self.batch.changes.entries.len() >= BATCH_CHANGES
             || self.boundaries >= MAX_BATCH_TRANSACTIONS
         {
             self.send();
@@ -188,6 +191,7 @@ impl Outbox {
         self.batch.changes.clear();
         self.batch.planned.clear();
         self.batch.steps.clear();
+        self.batch.in_new_ranges = 0;
         self.planned = 0;
         self.boundaries = 0;
     }

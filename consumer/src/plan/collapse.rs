@@ -35,13 +35,15 @@ struct Net {
 
 impl Collapser {
     /// Appends changes that have the effect of `entries`. Only the first may be a truncate.
+    ///
+    /// If it could sort them, it gives the heads of the least and the greatest key.
     pub fn collapse(
         &mut self,
         key: &[usize],
         mut entries: &[Entry],
         changes: &mut Changes,
         out: &mut Vec<Entry>,
-    ) {
+    ) -> Option<(u64, u64)> {
         if let [first, rest @ ..] = entries
             && first.action == Action::Truncate
         {
@@ -49,7 +51,8 @@ impl Collapser {
             entries = rest;
         }
         if entries.len() < 2 || key.is_empty() || self.reduce(key, entries, changes).is_none() {
-            return out.extend_from_slice(entries);
+            out.extend_from_slice(entries);
+            return None;
         }
         for &(row, earlier) in &self.fills {
             changes.fill(row, earlier);
@@ -57,6 +60,7 @@ impl Collapser {
         for action in SET_ORDER {
             out.extend(self.net.iter().filter(|entry| entry.action == action));
         }
+        Some((self.sorted.first()?.0, self.sorted.last()?.0))
     }
 
     /// Works out `net` and `fills`. `None` means that the changes must keep their order.

@@ -14,6 +14,11 @@ use crate::target::{Checkpoint, Destination, Setup};
 use crate::{Action, Changes, Event};
 use collapse::Collapser;
 
+/// Room for this many changes stays with each table between batches.
+const KEPT_ENTRIES: usize = 64;
+/// So many changes to a table fill several pages.
+const LONG_RUN: usize = 256;
+
 /// Work for the target. It need not begin or end at a transaction's boundary.
 #[derive(Default)]
 pub(crate) struct Batch {
@@ -21,8 +26,18 @@ pub(crate) struct Batch {
     /// The changes that are left after planning, in the order in which they are applied.
     pub planned: Vec<Entry>,
     pub steps: Vec<Step>,
+    /// How many changes lie in long runs of keys, apart from those of the batch before.
+    pub in_new_ranges: usize,
     /// The last transaction that has changes in it, or `None` for scanned rows.
     pub transaction: Option<tapline::Position>,
+}
+
+impl Batch {
+    /// Whether it mostly writes other pages than the batch before, so that sharing a commit with
+    /// that one would save little.
+    pub fn breaks_new_ground(&self) -> bool {
+        self.in_new_ranges > self.planned.len() / 2
+    }
 }
 
 pub(crate) enum Step {
@@ -69,14 +84,45 @@ pub(crate) struct Planner {
     /// Makes each change a set of its own, so that a failure names its row.
     pub one_by_one: bool,
     by_table: Vec<Vec<Entry>>,
+    sweeps: Vec<Sweep>,
     touched: Vec<usize>,
     collapser: Collapser,
+}
+
+/// A table's last long run of sorted changes.
+#[derive(Clone, Copy, Default)]
+struct Sweep {
+    /// The heads of its least and its greatest key.
+    range: Option<(u64, u64)>,
+    went_down: bool,
+}
+
+impl Sweep {
+    /// Tells whether the next run may cover the same keys, and if so turns it the other way.
+    ///
+    /// It then starts with the pages that are still in the target's cache. Were all to go up, a
+    /// table just larger than the cache would miss it on every page.
+    fn meets(&mut self, (least, greatest): (u64, u64), run: &mut [Entry]) -> bool {
+        let Some(last) = self.range.replace((least, greatest)) else {
+            return true;
+        };
+        let meets = least <= last.1 && last.0 <= greatest;
+        self.went_down = meets && !self.went_down;
+        if self.went_down {
+            // Inserts in falling order would leave pages half empty.
+            let sets = run.chunk_by_mut(|a, b| a.action == b.action);
+            sets.filter(|set| matches!(set[0].action, Action::Update | Action::Delete))
+                .for_each(<[Entry]>::reverse);
+        }
+        meets
+    }
 }
 
 impl Planner {
     /// Appends the steps for some of the batch's changes.
     pub fn plan(&mut self, batch: &mut Batch, entries: Range<usize>) {
         self.by_table.resize_with(self.tables.len(), Vec::new);
+        self.sweeps.resize(self.tables.len(), Sweep::default());
         let start = batch.planned.len();
         for &entry in &batch.changes.entries[entries] {
             let table = entry.table as usize;
@@ -96,7 +142,14 @@ impl Planner {
             let gathered = &mut self.by_table[table];
             let key = &self.tables[table].schema.key;
             let (changes, planned) = (&mut batch.changes, &mut batch.planned);
-            self.collapser.collapse(key, gathered, changes, planned);
+            let before = planned.len();
+            let range = self.collapser.collapse(key, gathered, changes, planned);
+            let run = &mut planned[before..];
+            if let Some(range) = range.filter(|_| run.len() >= LONG_RUN)
+                && !self.sweeps[table].meets(range, run)
+            {
+                batch.in_new_ranges += run.len();
+            }
             // Were each table to keep the most that it ever needed, memory would grow with tables.
             let used = gathered.len();
             gathered.clear();
@@ -118,6 +171,3 @@ impl Planner {
         }
     }
 }
-
-/// Room for this many changes stays with each table between batches.
-const KEPT_ENTRIES: usize = 64;

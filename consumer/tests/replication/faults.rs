@@ -311,3 +311,32 @@ fn targets_with_long_paths_have_places_of_their_own() {
     );
     running.into_iter().for_each(|running| drop(running.stop()));
 }
+
+#[test]
+fn a_row_that_is_missing_among_its_neighbours_is_noticed() {
+    for (missing, deletes) in [(40, false), (95, false), (40, true)] {
+        let rig = Rig::with_scans();
+        rig.host
+            .commit(|db| db.create(integer_keyed("t", &["v", "w"])));
+        let running = rig.follow();
+        (rig.host).commit(|db| (0..96).for_each(|id| db.insert("t", row![id, "old", id])));
+        running.wait_for("the rows", || rig.is_equal());
+        rig.host.commit(|db| {
+            (0..96).for_each(|id| db.update("t", &row![id, "old", id], row![id, -id, id]));
+        });
+        running.wait_for("the updates", || rig.is_equal());
+
+        rig.execute(&format!("DELETE FROM t WHERE id = {missing}"));
+        rig.host.commit(|db| {
+            (0..96).for_each(|id| match deletes {
+                true => db.delete("t", &row![id, -id, id]),
+                false => db.update("t", &row![id, -id, id], row![id, "new", id]),
+            });
+        });
+        let error = running.end().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::RowMissing);
+        assert!(error.to_string().contains(&format!("id = {missing}")));
+        let left = "SELECT count(*), sum(v = 'new') FROM t";
+        assert_eq!(rig.query(left), [row![95, 0]]);
+    }
+}

@@ -1,6 +1,7 @@
 //! The consumer, from a real journal to a real SQLite target.
 
 mod faults;
+mod from_sqlite;
 mod history;
 mod host;
 mod loading;

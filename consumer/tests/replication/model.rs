@@ -1,5 +1,6 @@
 //! Random histories. After every commit, the target must show a state that the source had.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use rusqlite::Connection;
@@ -7,14 +8,14 @@ use tapline_consumer::{Error, ErrorKind, Event, Result};
 
 use crate::host::{Database, Host, Row};
 use crate::rig::{Call, Rig, difference, loads, query};
-use crate::tables::without_rowid;
 use crate::tables::{Sql, columns, integer_keyed, rowid_keyed, typed, with_column_attribute};
+use crate::tables::{whole_image, without_rowid};
 
 /// SplitMix64.
-struct Random(u64);
+pub struct Random(pub u64);
 
 impl Random {
-    fn below(&mut self, bound: usize) -> usize {
+    pub fn below(&mut self, bound: usize) -> usize {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
@@ -221,4 +222,40 @@ fn a_follower_shows_only_states_that_the_source_had() {
     }
     running.wait_for("the target to equal the source", || rig.is_equal());
     running.stop();
+}
+
+/// Sets that are long enough for the statements that take many rows, in several batches.
+#[test]
+fn bulk_changes_have_the_effect_of_single_ones() {
+    const ROWS: i64 = 40_000;
+    let (rig, mut random) = (Rig::without_scans(), Random(1));
+    rig.host
+        .commit(|db| db.create(integer_keyed("t", &["a", "b"])));
+    let mut db = rig.host.lock();
+    let (table, mut rows) = (db.definition("t"), BTreeMap::new());
+    for pass in 0..12 {
+        let (first, stride) = (random.below(20_000) as i64, *random.pick(&[1, 1, 2, 7919]));
+        let (column, deletes) = (1 + random.below(2), pass % 4 == 3);
+        for id in (0..25_000).map(|n| (first + n * stride) % ROWS) {
+            let old: Option<Row> = rows.remove(&id);
+            let mut new = old.clone().unwrap_or(vec![Sql::Integer(id); 3]);
+            new[if random.below(200) == 0 { 2 } else { column }] = Sql::Integer(id * 100 + pass);
+            let (before, after) = (old.as_deref().map(whole_image), whole_image(&new));
+            let journalled = match before.as_deref() {
+                Some(before) if deletes && random.below(50) > 0 => {
+                    db.writer.delete(table, 0, Some(before)).unwrap();
+                    continue;
+                }
+                Some(before) => db.writer.update(table, 0, Some(before), &after),
+                None => db.writer.insert(table, 0, &after),
+            };
+            journalled.unwrap();
+            rows.insert(id, new);
+        }
+        db.commit();
+    }
+    *db.rows("t") = rows.into_values().collect();
+    drop(db);
+    assert!(!rig.once().contains(&Event::OlderRows));
+    assert!(rig.is_equal());
 }

@@ -6,7 +6,9 @@ mod existing;
 mod read;
 mod set_up;
 mod statements;
+mod update;
 mod values;
+mod wal;
 mod write;
 
 use std::io;
@@ -22,6 +24,7 @@ use crate::{Error, ErrorKind, Result};
 pub use create::create_table;
 pub use read::SqliteReader;
 pub use values::stored;
+use wal::LogMover;
 use write::TableWriter;
 
 /// How long one wait for a lock lasts. The consumer can stop between waits.
@@ -44,6 +47,8 @@ pub struct SqliteTarget {
 /// All that [`Target::open`] starts anew.
 struct Session {
     source: catalog::Identity,
+    /// Declared first, so that the connection below is the last to close and removes the log.
+    log_mover: Option<LogMover>,
     /// `None` while the file does not exist.
     connection: Option<Connection>,
     /// Whether commits return before they are on disk. `None` until the first write.
@@ -108,6 +113,9 @@ impl Session {
             "PRAGMA synchronous = {synchronous}; PRAGMA cache_size = -{CACHE_KIB};
              PRAGMA journal_size_limit = {KEPT_LOG_BYTES}"
         ))?;
+        if asynchronous {
+            self.log_mover = Some(LogMover::start(path, connection)?);
+        }
         Ok(*self.asynchronous.insert(asynchronous))
     }
 }
@@ -125,6 +133,7 @@ impl Target for SqliteTarget {
         self.session = None;
         let mut session = Session {
             source: catalog::Identity::new(source, journal),
+            log_mover: None,
             connection: None,
             asynchronous: None,
             source_id: None,
@@ -204,6 +213,9 @@ impl Target for SqliteTarget {
                 return Err(error.into());
             }
             tokio::task::yield_now().await;
+        }
+        if let Some(log_mover) = &session.log_mover {
+            log_mover.after_commit(connection);
         }
         session.schema_version = version;
         session.has_committed = true;

@@ -14,6 +14,8 @@ pub(super) struct Statements {
     columns: Vec<String>,
     /// The columns whose old values identify a row: the key, or else all.
     pub identity: Vec<usize>,
+    /// Whether the key is the table's rowid.
+    pub by_rowid: bool,
     /// Whether a key may hold NULL, which conflicts with nothing.
     pub nullable_key: bool,
     /// For each key column, the end of a comparison that can use its index.
@@ -29,7 +31,8 @@ impl Statements {
         let mut collations: Vec<String> = fit.collations.iter().map(collate).collect();
         collations.resize(schema.key.len(), String::new());
         // A key is set too, since it may be spelt otherwise than the one that it conflicts with.
-        let is_rowid = |column| fit.collations.is_empty() && schema.key == [column];
+        let by_rowid = fit.collations.is_empty() && schema.key.len() == 1;
+        let is_rowid = |column| by_rowid && schema.key == [column];
         let assignments = (0..columns.len()).filter(|&column| !is_rowid(column));
         let assignments = join(assignments.map(|c| format!("{0} = excluded.{0}", columns[c])));
         let is_declared = |&c: &usize| matches!(schema.columns[c].kind, ColumnType::Declared(_));
@@ -39,6 +42,7 @@ impl Statements {
                 true => (0..columns.len()).collect(),
                 false => schema.key.clone(),
             },
+            by_rowid,
             nullable_key: schema.hints.sqlite.is_none()
                 && !fit.collations.is_empty()
                 && schema.key.iter().any(is_declared),
@@ -65,12 +69,11 @@ impl Statements {
 
     /// Each further row takes the next parameters.
     pub fn insert(&self, rows: usize, upsert: bool) -> String {
-        let row = format!("({})", vec!["?"; self.columns.len()].join(", "));
         format!(
             "INSERT OR FAIL INTO {} ({}) VALUES {}{}",
             self.table,
             self.columns.join(", "),
-            vec![row; rows].join(", "),
+            parameters(self.columns.len(), rows),
             if upsert { &self.on_conflict } else { "" },
         )
     }
@@ -92,6 +95,23 @@ impl Statements {
         })))
     }
 
+    /// Takes `columns`, of which the first is the key, for each row in turn.
+    pub fn update_many(&self, columns: &[usize], rows: usize) -> String {
+        let names = || columns.iter().map(|&column| self.columns[column].clone());
+        format!(
+            "INSERT OR FAIL INTO {} ({}) VALUES {} ON CONFLICT ({}) DO UPDATE SET {}",
+            self.table,
+            join(names()),
+            parameters(columns.len(), rows),
+            self.columns[columns[0]],
+            join(
+                names()
+                    .skip(1)
+                    .map(|name| format!("{name} = excluded.{name}"))
+            ),
+        )
+    }
+
     fn update_with(&self, mut assignments: String) -> String {
         if assignments.is_empty() {
             // The row must still be counted. SQLite writes nothing if it comes out the same.
@@ -108,6 +128,12 @@ impl Statements {
     /// The identity is bound from parameter 1.
     pub fn delete(&self) -> String {
         format!("DELETE FROM {} WHERE {}", self.table, self.row(1))
+    }
+
+    /// For a key of one column, from parameter 1 to parameter 2.
+    pub fn delete_range(&self) -> String {
+        let key = &self.columns[self.identity[0]];
+        format!("DELETE FROM {} WHERE {key} BETWEEN ?1 AND ?2", self.table)
     }
 
     /// The first `depth + 1` columns of the key are bound from parameter 1.
@@ -161,6 +187,10 @@ impl Statements {
         let columns = self.columns.iter().enumerate();
         columns.filter(|(column, _)| !self.identity.contains(column))
     }
+}
+
+fn parameters(columns: usize, rows: usize) -> String {
+    vec![format!("({})", vec!["?"; columns].join(", ")); rows].join(", ")
 }
 
 fn join(parts: impl Iterator<Item = String>) -> String {

@@ -6,7 +6,9 @@ use rusqlite::{CachedStatement, Connection, Statement};
 
 use super::existing::Existing;
 use super::statements::Statements;
+use super::update::Updater;
 use super::values::{Guard, bind, stored};
+use crate::changes::Entry;
 use crate::target::{Destination, Set};
 use crate::{Action, Changes, Error, ErrorKind, Result, Row, Value};
 
@@ -14,8 +16,6 @@ use crate::{Action, Changes, Error, ErrorKind, Result, Row, Value};
 const VALUES_PER_INSERT: usize = 512;
 /// A smaller set is inserted row by row, so that quiet tables never prepare the long statement.
 const MAX_ROWS_PER_INSERT: usize = 32;
-/// So many combinations of changed columns get a statement of their own. The rest share one.
-const MAX_UPDATE_FORMS: usize = 16;
 
 pub(super) struct TableWriter {
     binder: Binder,
@@ -23,13 +23,15 @@ pub(super) struct TableWriter {
     rows_per_insert: usize,
     /// By whether it is an upsert, and whether it takes many rows. Written when first needed.
     inserts: [[Option<String>; 2]; 2],
-    updates: Vec<(Vec<bool>, String)>,
-    update_any: Option<String>,
+    updater: Updater,
     delete: String,
+    /// Where the key is the rowid.
+    delete_range: Option<String>,
     deletes_above: Vec<String>,
 }
 
-struct Binder {
+/// Binds the values of one table.
+pub(super) struct Binder {
     table: Arc<Destination>,
     guards: Vec<Guard>,
     text: String,
@@ -46,6 +48,7 @@ impl TableWriter {
         let statements = Statements::new(schema, &fit);
         let depths = 0..schema.key.len();
         Ok(Self {
+            delete_range: statements.by_rowid.then(|| statements.delete_range()),
             binder: Binder {
                 table: Arc::clone(table),
                 guards: fit.guards,
@@ -54,8 +57,7 @@ impl TableWriter {
             rows_per_insert: (VALUES_PER_INSERT / schema.columns.len())
                 .clamp(1, MAX_ROWS_PER_INSERT),
             inserts: Default::default(),
-            updates: Vec::new(),
-            update_any: None,
+            updater: Updater::default(),
             delete: statements.delete(),
             deletes_above: depths.map(|depth| statements.delete_above(depth)).collect(),
             statements,
@@ -66,7 +68,10 @@ impl TableWriter {
         match set.action {
             Action::Upsert if self.statements.nullable_key => self.upsert_nullable(connection, set),
             Action::Insert | Action::Upsert => self.insert(connection, set),
-            Action::Update | Action::UpdateIfPresent => self.update(connection, set),
+            Action::Update | Action::UpdateIfPresent => {
+                self.updater
+                    .update(connection, &self.statements, &mut self.binder, set)
+            }
             Action::Delete | Action::DeleteIfPresent => self.delete(connection, set),
             Action::DeleteAbove(depth) => self.delete_above(connection, set, depth.into()),
             Action::Truncate => Ok(connection.execute_batch(&self.statements.truncate())?),
@@ -103,8 +108,7 @@ impl TableWriter {
     fn upsert_nullable(&mut self, connection: &Connection, set: &Set<'_>) -> Result<()> {
         let key = &set.table.schema.key;
         let has_null = |row| key.iter().any(|&c| set.changes.get(row, c) == Value::Null);
-        let runs = set.entries;
-        for entries in runs.chunk_by(|_, next| !has_null(next.row)) {
+        for entries in set.entries.chunk_by(|_, next| !has_null(next.row)) {
             if has_null(entries[0].row) {
                 let (action, entries) = (Action::DeleteIfPresent, &entries[..1]);
                 let first = Set {
@@ -119,61 +123,30 @@ impl TableWriter {
         Ok(())
     }
 
-    fn update(&mut self, connection: &Connection, set: &Set<'_>) -> Result<()> {
-        let changes = set.changes;
-        let mut changed = vec![false; self.binder.guards.len()];
-        // One for each form, then the one for any columns, then the last that fitted neither.
-        let mut prepared: [Option<CachedStatement<'_>>; MAX_UPDATE_FORMS + 2] = Default::default();
-        for (old, row) in set.rows() {
-            for (column, changed) in changed.iter_mut().enumerate() {
-                *changed = !matches!(changes.get(row, column), Value::Unchanged);
-            }
-            if old == row {
-                (self.statements.identity.iter()).for_each(|&column| changed[column] = false);
-            }
-            let statement = match self.update_form(&changed) {
-                Some(form) => ready(&mut prepared[form], connection, &self.updates[form].1)?,
-                None if old == row => {
-                    let sql = (self.update_any).get_or_insert_with(|| self.statements.update_any());
-                    let statement = ready(&mut prepared[MAX_UPDATE_FORMS], connection, sql)?;
-                    let flags = changed.iter().zip(self.statements.update_flags()..);
-                    // Flags after the last column outside the key are not in the statement.
-                    let count = statement.parameter_count();
-                    for (flag, parameter) in flags.take_while(|&(_, n)| n <= count) {
-                        statement.raw_bind_parameter(parameter, flag)?;
-                    }
-                    statement
-                }
-                None => prepared[MAX_UPDATE_FORMS + 1]
-                    .insert(connection.prepare_cached(&self.statements.update(&changed))?),
-            };
-            for column in (0..changed.len()).filter(|&column| changed[column]) {
-                let value = changes.get(row, column);
-                self.binder.store(statement, column + 1, column, value)?;
-            }
-            let (first, identity) = (self.statements.update_identity(), &self.statements.identity);
-            (self.binder).identify(statement, first, identity, changes, old)?;
-            check_count(statement.raw_execute()?, set.action == Action::Update)?;
-        }
-        Ok(())
-    }
-
-    fn update_form(&mut self, changed: &[bool]) -> Option<usize> {
-        let known = self.updates.iter().position(|(form, _)| form == changed);
-        if known.is_none() && self.updates.len() < MAX_UPDATE_FORMS {
-            let sql = self.statements.update(changed);
-            self.updates.push((changed.to_vec(), sql));
-            return Some(self.updates.len() - 1);
-        }
-        known
-    }
-
     fn delete(&mut self, connection: &Connection, set: &Set<'_>) -> Result<()> {
-        let mut statement = connection.prepare_cached(&self.delete)?;
-        for (old, _) in set.rows() {
-            let identity = &self.statements.identity;
-            (self.binder).identify(&mut statement, 1, identity, set.changes, old)?;
-            check_count(statement.raw_execute()?, set.action == Action::Delete)?;
+        let (identity, must_exist) = (&self.statements.identity, set.action == Action::Delete);
+        let rowid = |entry: &Entry| match set.changes.get(entry.old, identity[0]) {
+            Value::Integer(rowid) if self.delete_range.is_some() => Some(rowid),
+            _ => None,
+        };
+        let follows = |a: &Entry, b: &Entry| {
+            rowid(a).is_some_and(|a| rowid(b).is_some_and(|b| a.checked_add(1) == Some(b)))
+        };
+        let (mut one, mut range) = (None, None);
+        for run in set.entries.chunk_by(follows) {
+            if let (Some(sql), [first, _, _, .., last]) = (&self.delete_range, run) {
+                // SQLite then walks from row to row, where it would search for each.
+                let range = ready(&mut range, connection, sql)?;
+                if range.execute([rowid(first), rowid(last)])? < run.len() {
+                    check_count(0, must_exist)?;
+                }
+                continue;
+            }
+            let one = ready(&mut one, connection, &self.delete)?;
+            for entry in run {
+                (self.binder).store_columns(one, 1, identity, set.changes, entry.old)?;
+                check_count(one.raw_execute()?, must_exist)?;
+            }
         }
         Ok(())
     }
@@ -182,7 +155,7 @@ impl TableWriter {
         let mut statement = connection.prepare_cached(&self.deletes_above[depth])?;
         for (old, _) in set.rows() {
             let prefix = &self.statements.identity[..=depth];
-            (self.binder).identify(&mut statement, 1, prefix, set.changes, old)?;
+            (self.binder).store_columns(&mut statement, 1, prefix, set.changes, old)?;
             statement.raw_execute()?;
         }
         Ok(())
@@ -192,7 +165,7 @@ impl TableWriter {
 impl Binder {
     /// Binds a value that is to be stored in a column, unless the column would alter it.
     #[inline(always)]
-    fn store(
+    pub fn store(
         &mut self,
         statement: &mut Statement<'_>,
         parameter: usize,
@@ -208,8 +181,9 @@ impl Binder {
         Ok(bind(statement, parameter, value)?)
     }
 
+    /// Binds some columns of a row to consecutive parameters.
     #[inline]
-    fn identify(
+    pub fn store_columns(
         &mut self,
         statement: &mut Statement<'_>,
         first_parameter: usize,
@@ -218,14 +192,15 @@ impl Binder {
         row: Row,
     ) -> Result<()> {
         for (parameter, &column) in (first_parameter..).zip(columns) {
-            // A key that the column would convert could match the wrong row.
+            // This goes for a key too: one that the column converts could match the wrong row.
             self.store(statement, parameter, column, changes.get(row, column))?;
         }
         Ok(())
     }
 }
 
-fn ready<'a, 'c>(
+/// The statement in `slot`, which is prepared if it is not there yet.
+pub(super) fn ready<'a, 'c>(
     slot: &'a mut Option<CachedStatement<'c>>,
     connection: &'c Connection,
     sql: &str,
@@ -237,7 +212,7 @@ fn ready<'a, 'c>(
 }
 
 #[inline]
-fn check_count(rows: usize, must_exist: bool) -> Result<()> {
+pub(super) fn check_count(rows: usize, must_exist: bool) -> Result<()> {
     match rows {
         0 if must_exist => Err(Error::new(
             ErrorKind::RowMissing,
