@@ -31,12 +31,41 @@ const REMOVAL_PATIENCE: Duration = Duration::from_secs(30);
 const LOOKS_BEFORE_FENCE: usize = 5;
 const PAUSE_BETWEEN_LOOKS: Duration = Duration::from_millis(1);
 
-/// Opens a captured database. One without capture is refused, and left as it is.
+/// Opens a captured database. One without capture is refused, and left as it is. If its journal
+/// was deleted, this starts a new one, as a writer would.
 pub fn open(path: &Path) -> Result<Box<dyn Source>> {
+    open_or(path, |path, database| {
+        database.fence().map_err(|error| explain(path, error))
+    })
+}
+
+/// As [`open`], for commands that only look: a missing journal is an error.
+pub fn inspect(path: &Path) -> Result<Box<dyn Source>> {
+    open_or(path, |path, _| {
+        let dir = tapline_sqlite::journal_dir(path);
+        let message = format!(
+            "the journal {} is missing, or is another database's",
+            dir.display()
+        );
+        Err(Error::new(ErrorKind::Journal, message).with_next_step(
+            "tapline replicate, or the next program that writes, starts a new one, and targets are reloaded",
+        ))
+    })
+}
+
+fn open_or(
+    path: &Path,
+    without_journal: impl Fn(&Path, &Database) -> Result<()>,
+) -> Result<Box<dyn Source>> {
     let path = existing(path)?;
     let watch = Watch::new(&path);
     let database = connect(&path, PATIENCE)?;
-    let journal = database.journal().map_err(|error| explain(&path, error))?;
+    let journal = loop {
+        match database.journal().map_err(|error| explain(&path, error))? {
+            Some(journal) => break journal,
+            None => without_journal(&path, &database)?,
+        }
+    };
     let cookie = database.cookie().map_err(|error| explain(&path, error))?;
     Ok(Box::new(SqliteSource {
         name: format!("sqlite:{}", path.display()),
@@ -205,6 +234,12 @@ fn explain(path: &Path, error: tapline_sqlite::Error) -> Error {
     };
     match error {
         tapline_sqlite::Error::Journal(error) => error.into(),
+        tapline_sqlite::Error::Obstructed(cause) => {
+            let dir = shell_word(&tapline_sqlite::journal_dir(path));
+            Error::new(ErrorKind::Damaged, cause.to_string()).with_next_step(format!(
+                "move {dir} away; a new journal is then started, and targets are reloaded"
+            ))
+        }
         error if error.is_locked() => {
             let message = format!("the source {shown} is locked by another connection");
             Error::new(ErrorKind::Unavailable, message)

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use tapline::{ErrorKind, Table};
+use tapline::Table;
 
 use crate::capture::Capture;
 use crate::catalog::{
@@ -54,13 +54,12 @@ pub(crate) fn disable(capture: &Capture, schema: &Schema) -> Result<bool> {
     })?;
     capture.close_journals();
 
-    let Some(path) = db.path(&schema.name) else {
+    let Some(path) = db
+        .path(&schema.name)
+        .filter(|path| state::has_journal(path).unwrap_or(false))
+    else {
         return Ok(was_enabled);
     };
-    // A folder of that name that is no journal is somebody else's.
-    if state::open_journal(&path, false).is_err_and(|e| e.kind() == ErrorKind::NotAJournal) {
-        return Ok(was_enabled);
-    }
     let dir = state::journal_dir(&path);
     std::fs::remove_dir_all(&dir)
         .map(|()| true)

@@ -1,6 +1,8 @@
 //! A source as the consumer sees it: a connection of its own, which never holds a lock for long.
 
+use std::cell::Cell;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tapline::Journal;
@@ -21,6 +23,8 @@ const COOKIE_AT: usize = 40;
 pub struct Database {
     pub(crate) db: OwnedDb,
     pub(crate) schema: Schema,
+    /// With the cookie at which it was read.
+    catalog: Cell<Option<(i64, Arc<Catalog>)>>,
 }
 
 impl Database {
@@ -28,8 +32,11 @@ impl Database {
     pub fn open(path: &Path, patience: Duration) -> Result<Self> {
         let db = OwnedDb::open(path)?;
         db.execute(&format!("PRAGMA busy_timeout = {}", patience.as_millis()))?;
-        let schema = Schema::new(b"main")?;
-        Ok(Self { db, schema })
+        Ok(Self {
+            db,
+            schema: Schema::new(b"main")?,
+            catalog: Cell::default(),
+        })
     }
 
     /// Runs `work` on one state of the database.
@@ -44,20 +51,24 @@ impl Database {
         result
     }
 
-    /// Opens the journal. If it was deleted, this starts a new one, as a writer would.
-    pub fn journal(&self) -> Result<Journal> {
-        let named =
-            |db: &Db| state::named_journal(db, &self.schema, Stamp::read(db, &self.schema)?);
-        loop {
-            match self.read(named)? {
-                Some(journal) => return Ok(journal),
-                None => self.fence()?,
-            }
-        }
+    /// `None` if the journal was deleted, or is another database's. A fence then starts one.
+    pub fn journal(&self) -> Result<Option<Journal>> {
+        self.read(|db| state::named_journal(db, &self.schema, Stamp::read(db, &self.schema)?))
+    }
+
+    /// The catalog of the state being read. Loading many tables would otherwise be quadratic.
+    pub(crate) fn catalog(&self) -> Result<Arc<Catalog>> {
+        let cookie = self.cookie()?;
+        let catalog = match self.catalog.take() {
+            Some((known, catalog)) if known == cookie => catalog,
+            _ => Arc::new(Catalog::read(&self.db, &self.schema)?),
+        };
+        self.catalog.set(Some((cookie, Arc::clone(&catalog))));
+        Ok(catalog)
     }
 
     pub fn coverage(&self) -> Result<Coverage> {
-        self.read(|db| Catalog::read(db, &self.schema)?.coverage(db, &self.schema))
+        self.read(|db| self.catalog()?.coverage(db, &self.schema))
     }
 
     /// `None` if there is no such table, or it is not captured.

@@ -23,6 +23,8 @@ pub enum Error {
     Copy {
         original: PathBuf,
     },
+    /// What is in the journal's place is no journal, or no longer one.
+    Obstructed(tapline::Error),
     /// The table's shape rules out capturing it rightly.
     Uncapturable {
         table: String,
@@ -81,6 +83,10 @@ impl fmt::Display for Error {
                  tapline_disable() to write without capture, or SELECT tapline_enable() to give \
                  it a journal of its own",
                 original.display()
+            ),
+            Self::Obstructed(cause) => write!(
+                f,
+                "{cause}; move it away, and a new journal is started and targets are reloaded"
             ),
             Self::NoRollback => f.write_str(
                 "SQLite cannot roll back under PRAGMA journal_mode=OFF, so changes cannot be \

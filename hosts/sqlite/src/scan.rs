@@ -2,7 +2,7 @@
 
 use tapline::Table;
 
-use crate::catalog::{Catalog, quote};
+use crate::catalog::quote;
 use crate::ffi::{Db, Encoding, SavedCell, c_string};
 use crate::shape::{Affinity, Identity, Shape};
 use crate::{Database, Error, Result, row};
@@ -133,7 +133,7 @@ fn covered(db: &Db, database: &Database, name: &str) -> Result<Option<(Shape, Ta
     // SQLite finds a table in any letter case, but a target may not.
     let spelling = format!("PRAGMA main.table_list({})", quote(name));
     let is_spelt_so = db.query(&spelling, |row| Ok(row.bytes(1)? == name.as_bytes()))? == [true];
-    let number = Catalog::read(db, &database.schema)?.covered_number(name);
+    let number = database.catalog()?.covered_number(name);
     let Some(number) = number.filter(|_| is_spelt_so) else {
         return Ok(None);
     };

@@ -12,6 +12,7 @@ use crate::ffi::{Blob, Db, code};
 use crate::{Error, Result};
 
 pub(crate) const TABLE: &CStr = c"_tapline_source";
+const CONTROL_FILE: &str = "tapline.control";
 const STAMP_BYTES: usize = 24;
 /// Lower than any real token, so a journal or a target that knew an earlier database at this path
 /// sees that this one does not continue it.
@@ -134,24 +135,34 @@ pub(crate) fn path(db: &Db, schema: &Schema) -> Result<PathBuf> {
     })
 }
 
-pub(crate) fn open_journal(path: &Path, create: bool) -> tapline::Result<Journal> {
+/// Whether the folder is a journal's, even a ruined one's, rather than somebody else's.
+pub(crate) fn has_journal(path: &Path) -> std::io::Result<bool> {
+    journal_dir(path).join(CONTROL_FILE).try_exists()
+}
+
+fn open_journal(path: &Path, create: bool) -> Result<Journal> {
     let options = Options {
         create,
         permissions_from: Some(path.into()),
         scannable: true,
         ..Options::default()
     };
-    Journal::open(journal_dir(path), &options)
+    Journal::open(journal_dir(path), &options).map_err(|error| match error.kind() {
+        tapline::ErrorKind::NotAJournal => Error::Obstructed(error),
+        _ => error.into(),
+    })
 }
 
 /// The journal that `stamp` names, wherever the two have been moved to. `None` if this file is the
 /// original, and its journal was deleted or is another one.
 pub(crate) fn named_journal(db: &Db, schema: &Schema, stamp: Stamp) -> Result<Option<Journal>> {
     let path = path(db, schema)?;
-    match open_journal(&path, false) {
-        Ok(journal) if journal.id() == stamp.journal => return Ok(Some(journal)),
-        Err(error) if error.kind() != tapline::ErrorKind::NotAJournal => return Err(error.into()),
-        _ => {}
+    // If that cannot be told, opening says why.
+    if has_journal(&path).unwrap_or(true) {
+        let journal = open_journal(&path, false)?;
+        if journal.id() == stamp.journal {
+            return Ok(Some(journal));
+        }
     }
     let sql = format!("SELECT path FROM {}", table(schema));
     let original = db.query(&sql, |row| {
@@ -168,6 +179,6 @@ pub(crate) fn named_journal(db: &Db, schema: &Schema, stamp: Stamp) -> Result<Op
 pub(crate) fn journal_to_write(db: &Db, schema: &Schema, stamp: Stamp) -> Result<Journal> {
     match named_journal(db, schema, stamp)? {
         Some(journal) => Ok(journal),
-        None => Ok(open_journal(&path(db, schema)?, true)?),
+        None => open_journal(&path(db, schema)?, true),
     }
 }

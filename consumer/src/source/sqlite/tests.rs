@@ -245,7 +245,10 @@ fn a_backup_copied_over_an_idle_source_is_intact_and_noticed() {
 fn a_deleted_journal_is_started_again() {
     let (_dir, path, writer) = captured(T);
     let old = open(&path).unwrap().journal().id();
-    fs::remove_dir_all(tapline_sqlite::journal_dir(&path)).unwrap();
+    let dir = tapline_sqlite::journal_dir(&path);
+    fs::remove_dir_all(&dir).unwrap();
+    assert_eq!(inspect(&path).err().unwrap().kind(), ErrorKind::Journal);
+    assert!(!dir.exists());
     let source = open(&path).unwrap();
     assert_ne!(source.journal().id(), old);
     run(&writer, "INSERT INTO t VALUES(1, 'a')");
@@ -255,6 +258,19 @@ fn a_deleted_journal_is_started_again() {
             .len(),
         1
     );
+}
+
+#[test]
+fn a_ruined_journal_is_damage_and_can_be_removed() {
+    let (_dir, path, _) = captured(T);
+    let dir = tapline_sqlite::journal_dir(&path);
+    fs::write(dir.join("tapline.control"), "").unwrap();
+    for opened in [open(&path), inspect(&path)] {
+        let error = opened.err().unwrap();
+        assert_eq!(error.kind(), ErrorKind::Damaged);
+        assert!(error.next_step().unwrap().contains("shop.db-tapline away"));
+    }
+    assert!(remove_capture(&path).unwrap() && !dir.exists());
 }
 
 #[test]
