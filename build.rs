@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 /// In the order of the manual.
-const SOURCES: [&str; 7] = [
-    "status", "journal", "fdt", "writer", "typed", "doubt", "log",
+const SOURCES: [&str; 8] = [
+    "status", "journal", "fdt", "writer", "typed", "doubt", "orders", "log",
 ];
 
 fn main() {

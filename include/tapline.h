@@ -69,6 +69,30 @@
  * Replay, for a host with a log of its own: ask tapline_last_token, pass that (or the oldest point
  * that the log still has, if it is later) to tapline_resume, and feed what follows, ending each
  * transaction with tapline_et(writer, token). Keep the log until the ET is synced.
+ *
+ * SCANS
+ *
+ * A host that opens with TAPLINE_SCANS can give a target its initial state, reload it after a gap,
+ * and be verified. Any other is followed from its first journalled change. It needs no snapshot:
+ * a consumer orders one chunk at a time, and replays the changes that were made meanwhile.
+ *
+ *     tapline_order order = {sizeof order};
+ *     tapline_take_order(journal, 1000, &order);        in a loop, on a thread of its own
+ *     if (order.kind == TAPLINE_ORDER_SCAN) {
+ *         for each record of order.table, by ascending ISN from order.first_isn, while more:
+ *             tapline_scan_record(order.scan, isn, record, length, &more);
+ *         tapline_scan_end(order.scan, no record is left);
+ *     }
+ *
+ * - Give committed records only, and take no order until the host has recovered. For a record
+ *   that an open transaction has inserted, changed or deleted, wait for its hold, or give what it
+ *   was before, or end the chunk there. A change that is backed out is never journalled, so
+ *   nothing would mend a target that had seen it.
+ * - What a scan reads must show every transaction whose tapline_et has begun, and none that is not
+ *   yet prepared or ended. A host that holds records from the change to past its own commit and
+ *   the ET, and scans under those holds, does both. A replay host feeds its log up to the present
+ *   before each tapline_scan_end.
+ * - An order keeps no state in the host. If the host dies, the order is taken again.
  */
 
 
@@ -164,6 +188,11 @@
 #define TAPLINE_NOSYNC 1
 
 /*
+ This host answers orders; see SCANS. The journal remembers it for good.
+ */
+#define TAPLINE_SCANS 2
+
+/*
  `byte_order`: that of the host's machine.
  */
 #define TAPLINE_NATIVE_ENDIAN 0
@@ -245,6 +274,13 @@
 #define TAPLINE_BLOB 5
 
 /*
+ The kinds of a tapline_order. Ignore a kind that you do not know.
+ */
+#define TAPLINE_ORDER_NONE 0
+
+#define TAPLINE_ORDER_SCAN 1
+
+/*
  The levels of the log.
  */
 #define TAPLINE_LOG_ERROR 1
@@ -257,6 +293,11 @@
 typedef struct tapline_journal tapline_journal;
 
 /*
+ One chunk of a table, being gathered for a consumer. It is for one thread at a time.
+ */
+typedef struct tapline_scan tapline_scan;
+
+/*
  One transaction at a time. An idle writer takes under a kilobyte until it has been used, and
  64 KiB at most.
  */
@@ -265,7 +306,7 @@ typedef struct tapline_writer tapline_writer;
 typedef struct {
   size_t size;
   /*
-   0 or TAPLINE_NOSYNC.
+   Any of TAPLINE_NOSYNC and TAPLINE_SCANS.
    */
   uint32_t flags;
   /*
@@ -355,6 +396,23 @@ typedef struct {
   const void *bytes;
   size_t length;
 } tapline_value;
+
+typedef struct {
+  /*
+   Set by the caller, to the sizeof this struct.
+   */
+  size_t size;
+  uint32_t kind;
+  uint32_t table;
+  /*
+   The chunk starts at the first record whose ISN is this or higher. 0 at the table's start.
+   */
+  uint64_t first_isn;
+  /*
+   The host must pass it to tapline_scan_end or tapline_scan_fail, before tapline_close.
+   */
+  tapline_scan *scan;
+} tapline_order;
 
 /*
  Called on any thread, tapline's own included. It must not call tapline, and `message` is valid
@@ -596,6 +654,57 @@ int tapline_resolve(tapline_journal *journal, uint64_t token, int committed);
  On TAPLINE_IN_DOUBT nothing was done: resolve the transactions without a chain first.
  */
 int tapline_resume(tapline_journal *journal, uint64_t last_token);
+
+/*
+ Takes a consumer's order, sleeping until there is one, for `wait_ms` at most; see SCANS. If
+ there is none, or on failure, `order->kind` is TAPLINE_ORDER_NONE. Any number of threads may
+ wait, but each must have returned before tapline_close.
+ */
+int tapline_take_order(tapline_journal *journal, uint32_t wait_ms, tapline_order *order);
+
+/*
+ Adds a committed record to the chunk, laid out as for tapline_insert. ISNs ascend, from the
+ order's `first_isn`. `*wants_more` is 0 once the chunk is full, and on failure: end it then.
+ */
+int tapline_scan_record(tapline_scan *scan,
+                        uint64_t isn,
+                        const void *record,
+                        size_t length,
+                        int *wants_more);
+
+/*
+ The same for a row of a typed table. `isn` is the host's own cursor, such as a row id: any
+ number that ascends, and that stays the same while the row is not changed. No target sees it.
+ */
+int tapline_scan_row(tapline_scan *scan,
+                     uint64_t isn,
+                     const tapline_value *values,
+                     size_t count,
+                     int *wants_more);
+
+/*
+ Hands the chunk over, and frees the scan whatever the status. `is_last` says that the table has
+ no further record. A chunk may end early, even empty: the next starts after its last record.
+
+ If a record has failed, or the chunk cannot be written, the consumer gets that reason instead.
+ */
+int tapline_scan_end(tapline_scan *scan, int is_last);
+
+/*
+ Says that the table cannot be read, and frees the scan whatever the status. The consumer stops
+ and shows `reason`, up to 1,024 bytes of it, so put no record contents there.
+ */
+int tapline_scan_fail(tapline_scan *scan, const char *reason);
+
+/*
+ With `captured` 0, every change to this table, defined or not, returns TAPLINE_OK at once and is
+ not recorded. That holds in all processes, and across restarts, until this is called with 1.
+ Consumers report the table, and its targets keep their rows.
+
+ Turning capture on again records a tapline_reload, as does each transaction that was open then
+ and had a change passed over. A call that changes nothing records nothing.
+ */
+int tapline_capture(tapline_journal *journal, uint32_t table, int captured);
 
 /*
  Sets the process's callback for what no status can tell, such as a gap found at opening.

@@ -44,6 +44,7 @@ pub use event::{Change, Event, Gap, GapCause, Operation, Transaction};
 pub use journal::Journal;
 pub use journal::consumers::Subscription;
 pub use journal::doubt::{Doubt, Rewind};
+pub use journal::orders::{Answer, Order, Records, Reply, Scan};
 pub use journal::summary::{ConsumerSummary, OpenTransaction, Summary};
 pub use options::{Durability, Options, WhenFull};
 pub use position::{JournalId, Position};

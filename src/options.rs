@@ -24,6 +24,8 @@ pub struct Options {
     pub permissions_from: Option<PathBuf>,
     /// Tells the journal, for good, that its source can give an initial state.
     pub scannable: bool,
+    /// The same, for a host that gives it through [`Journal::take_order`](crate::Journal::take_order).
+    pub takes_orders: bool,
 }
 
 /// What happens at the journal's size limit.

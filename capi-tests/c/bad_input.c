@@ -41,6 +41,17 @@ static void null_handles(void) {
     IS_NULL("journal", tapline_writer_open(NULL, &new_writer));
     CHECK(new_writer == NULL);
 
+    tapline_order order = {.size = sizeof order}, sizeless = {0};
+    int more;
+    IS_NULL("journal", tapline_capture(NULL, RAW, 0));
+    IS_NULL("journal", tapline_take_order(NULL, 0, &order));
+    IS_NULL("order", tapline_take_order(journal, 0, NULL));
+    REFUSED(TAPLINE_INVALID, "sizeof", tapline_take_order(journal, 0, &sizeless));
+    IS_NULL("scan", tapline_scan_record(NULL, 1, "lost", 4, &more));
+    IS_NULL("scan", tapline_scan_row(NULL, 1, &ONE, 1, &more));
+    IS_NULL("scan", tapline_scan_end(NULL, 1));
+    IS_NULL("scan", tapline_scan_fail(NULL, "reason"));
+
     IS_NULL("writer", tapline_writer_close(NULL));
     IS_NULL("writer", tapline_writer_set_flags(NULL, 0));
     IS_NULL("writer", tapline_set_origin(NULL, "origin"));

@@ -155,6 +155,43 @@ static void tokens(void) {
     OK(tapline_resume(journal, 200));
 }
 
+static void capture(void) {
+    OK(tapline_capture(journal, EMPLOYEES, 1));
+    OK(tapline_capture(journal, EMPLOYEES, 0));
+    OK(tapline_capture(journal, UINT32_MAX, 0));
+    insert(25);
+    OK(tapline_truncate(writer, UINT32_MAX));
+    OK(tapline_et(writer, 0));
+
+    /* Capture returns in mid-transaction, so the reload is repeated at its end. */
+    insert(26);
+    OK(tapline_capture(journal, EMPLOYEES, 1));
+    insert(27);
+    OK(tapline_et(writer, 0));
+}
+
+/* No consumer runs beside the tour. The command's tests give real orders. */
+static void orders(void) {
+    tapline_journal *scanning;
+    tapline_options options;
+    tapline_order order;
+    int more = 1;
+    memset(&options, 0, sizeof options);
+    options.size = sizeof options;
+    options.flags = TAPLINE_SCANS;
+    order.size = sizeof order;
+    REFUSED(TAPLINE_STATE, "TAPLINE_SCANS", tapline_take_order(journal, 0, &order));
+    OK(tapline_open("journal", &options, &scanning));
+    OK(tapline_take_order(scanning, 1, &order));
+    CHECK(order.kind == TAPLINE_ORDER_NONE && order.scan == NULL);
+    EXPECT(TAPLINE_INVALID, tapline_scan_record(order.scan, 1, "00000000Anon", 12, &more));
+    CHECK(!more);
+    EXPECT(TAPLINE_INVALID, tapline_scan_row(order.scan, 1, NULL, 0, &more));
+    EXPECT(TAPLINE_INVALID, tapline_scan_end(order.scan, 1));
+    EXPECT(TAPLINE_INVALID, tapline_scan_fail(order.scan, "no order"));
+    OK(tapline_close(scanning));
+}
+
 static void count_gap_warnings(void *context, int level, const char *message) {
     if (level == TAPLINE_LOG_WARNING && strstr(message, "gap")) ++*(int *)context;
 }
@@ -191,6 +228,8 @@ int main(void) {
     savepoints();
     labels();
     tokens();
+    capture();
+    orders();
     log_callback();
     OK(tapline_writer_close(writer));
     OK(tapline_close(journal));

@@ -13,6 +13,8 @@ use crate::{Durability, Journal, Options, Result};
 
 /// A commit does not wait for the disk. See the caveats.
 pub const TAPLINE_NOSYNC: u32 = 1;
+/// This host answers orders; see SCANS. The journal remembers it for good.
+pub const TAPLINE_SCANS: u32 = 2;
 
 /// An open journal.
 pub struct tapline_journal(pub(super) Journal);
@@ -20,7 +22,7 @@ pub struct tapline_journal(pub(super) Journal);
 #[repr(C)]
 pub struct tapline_options {
     pub size: usize,
-    /// 0 or TAPLINE_NOSYNC.
+    /// Any of TAPLINE_NOSYNC and TAPLINE_SCANS.
     pub flags: u32,
     /// The longest that a call waits for another writer, or for space. Default: 5000.
     pub busy_timeout_ms: u32,
@@ -57,12 +59,13 @@ pub unsafe extern "C" fn tapline_open(
         let out = output(out, "out", std::ptr::null_mut())?;
         let given = argument::options(options)?;
         let options = Options {
-            durability: durability(given.flags)?,
+            durability: durability(given.flags & !TAPLINE_SCANS)?,
             create: true,
             busy_timeout: (given.busy_timeout_ms != 0)
                 .then(|| Duration::from_millis(given.busy_timeout_ms.into())),
             permissions_from: path(given.permissions_from).map(Path::to_owned),
             scannable: false,
+            takes_orders: given.flags & TAPLINE_SCANS != 0,
         };
         let dir = path(dir).ok_or_else(|| null("dir"))?;
         if dir.as_os_str().is_empty() {

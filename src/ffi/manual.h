@@ -69,4 +69,28 @@
  * Replay, for a host with a log of its own: ask tapline_last_token, pass that (or the oldest point
  * that the log still has, if it is later) to tapline_resume, and feed what follows, ending each
  * transaction with tapline_et(writer, token). Keep the log until the ET is synced.
+ *
+ * SCANS
+ *
+ * A host that opens with TAPLINE_SCANS can give a target its initial state, reload it after a gap,
+ * and be verified. Any other is followed from its first journalled change. It needs no snapshot:
+ * a consumer orders one chunk at a time, and replays the changes that were made meanwhile.
+ *
+ *     tapline_order order = {sizeof order};
+ *     tapline_take_order(journal, 1000, &order);        in a loop, on a thread of its own
+ *     if (order.kind == TAPLINE_ORDER_SCAN) {
+ *         for each record of order.table, by ascending ISN from order.first_isn, while more:
+ *             tapline_scan_record(order.scan, isn, record, length, &more);
+ *         tapline_scan_end(order.scan, no record is left);
+ *     }
+ *
+ * - Give committed records only, and take no order until the host has recovered. For a record
+ *   that an open transaction has inserted, changed or deleted, wait for its hold, or give what it
+ *   was before, or end the chunk there. A change that is backed out is never journalled, so
+ *   nothing would mend a target that had seen it.
+ * - What a scan reads must show every transaction whose tapline_et has begun, and none that is not
+ *   yet prepared or ended. A host that holds records from the change to past its own commit and
+ *   the ET, and scans under those holds, does both. A replay host feeds its log up to the present
+ *   before each tapline_scan_end.
+ * - An order keeps no state in the host. If the host dies, the order is taken again.
  */

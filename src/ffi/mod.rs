@@ -8,6 +8,7 @@ mod fdt;
 mod guard;
 mod journal;
 mod log;
+mod orders;
 mod status;
 mod typed;
 mod writer;

@@ -7,7 +7,7 @@ use super::writer::{change, tapline_writer};
 use crate::error::fail;
 use crate::limits::MAX_COLUMNS;
 use crate::writer::check_image;
-use crate::{Column, Layout, Operation, Result, Table, Value};
+use crate::{Column, Definition, Layout, Operation, Result, Table, Value};
 
 /// The types of a tapline_value.
 pub const TAPLINE_NULL: u32 = 0;
@@ -149,17 +149,10 @@ unsafe fn record(
     after: Option<*const tapline_value>,
     count: usize,
 ) -> Result<()> {
-    let definition = writer.definition(table)?;
-    match definition.columns as usize {
-        0 => fail!(
-            Invalid,
-            "table {table} has raw records: use tapline_insert and its kin"
-        ),
-        columns if columns != count => {
-            fail!(Invalid, "table {table} has {columns} columns, not {count}")
-        }
-        _ => {}
-    }
+    let Some(definition) = writer.definition(table)? else {
+        return Ok(());
+    };
+    check_typed(definition, count, "tapline_insert and its kin")?;
     let mut encode_and_record = || {
         let mut append = |row: Option<_>, name| {
             // SAFETY: As required above.
@@ -181,7 +174,19 @@ unsafe fn record(
     recorded
 }
 
-unsafe fn encode(
+#[inline(always)]
+pub(super) fn check_typed(definition: Definition, count: usize, raw_calls: &str) -> Result<()> {
+    let table = definition.number;
+    match definition.columns as usize {
+        0 => fail!(Invalid, "table {table} has raw records: use {raw_calls}"),
+        columns if columns != count => {
+            fail!(Invalid, "table {table} has {columns} columns, not {count}")
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) unsafe fn encode(
     values: *const tapline_value,
     count: usize,
     name: &str,

@@ -50,9 +50,9 @@ pub(super) unsafe fn change(
 }
 
 #[inline(always)]
-fn raw_table(writer: &mut Writer, table: u32) -> Result<Definition> {
+fn raw_table(writer: &mut Writer, table: u32) -> Result<Option<Definition>> {
     let definition = writer.definition(table)?;
-    if definition.columns != 0 {
+    if definition.is_some_and(|definition| definition.columns != 0) {
         fail!(
             Invalid,
             "table {table} is typed: use tapline_insert_row and its kin"
@@ -155,7 +155,9 @@ pub unsafe extern "C" fn tapline_insert(
     // SAFETY: Each pointer is NULL or valid.
     unsafe {
         change(writer, |tapline_writer { writer, .. }| {
-            let table = raw_table(writer, table)?;
+            let Some(table) = raw_table(writer, table)? else {
+                return Ok(());
+            };
             writer.insert(table, isn, bytes(after, after_len, "after")?)
         })
     }
@@ -175,7 +177,9 @@ pub unsafe extern "C" fn tapline_update(
     // SAFETY: Each pointer is NULL or valid.
     unsafe {
         change(writer, |tapline_writer { writer, .. }| {
-            let table = raw_table(writer, table)?;
+            let Some(table) = raw_table(writer, table)? else {
+                return Ok(());
+            };
             let before = optional_bytes(before, before_len, "before")?;
             writer.update(table, isn, before, bytes(after, after_len, "after")?)
         })
@@ -194,7 +198,9 @@ pub unsafe extern "C" fn tapline_delete(
     // SAFETY: Each pointer is NULL or valid.
     unsafe {
         change(writer, |tapline_writer { writer, .. }| {
-            let table = raw_table(writer, table)?;
+            let Some(table) = raw_table(writer, table)? else {
+                return Ok(());
+            };
             writer.delete(table, isn, optional_bytes(before, before_len, "before")?)
         })
     }
@@ -206,9 +212,8 @@ pub unsafe extern "C" fn tapline_truncate(writer: *mut tapline_writer, table: u3
     // SAFETY: The pointer is NULL or valid.
     unsafe {
         change(writer, |tapline_writer { writer, .. }| {
-            writer
-                .definition(table)
-                .and_then(|table| writer.truncate(table))
+            let table = writer.definition(table)?;
+            table.map_or(Ok(()), |table| writer.truncate(table))
         })
     }
 }
@@ -220,9 +225,8 @@ pub unsafe extern "C" fn tapline_reload(writer: *mut tapline_writer, table: u32)
     // SAFETY: The pointer is NULL or valid.
     unsafe {
         change(writer, |tapline_writer { writer, .. }| {
-            writer
-                .definition(table)
-                .and_then(|table| writer.reload(table))
+            let table = writer.definition(table)?;
+            table.map_or(Ok(()), |table| writer.reload(table))
         })
     }
 }

@@ -36,6 +36,7 @@ const _: () = {
     assert!(cfg!(target_endian = "little"));
     assert!(offset_of!(Control, live) == 2 * SECTOR_BYTES);
     assert!(offset_of!(Control, consumers) == 3 * SECTOR_BYTES);
+    assert!(size_of::<Rare>() == 128);
     assert!(size_of::<ConsumerSlot>() == SECTOR_BYTES);
 };
 
@@ -99,6 +100,12 @@ pub struct Rare {
     /// The last frame with pieces, and the last one whose writer did not sync them.
     pub last_pieces: OffsetWord,
     pub last_unsynced_pieces: OffsetWord,
+    pub last_order: AtomicU64,
+    /// The handle that last offered to take orders.
+    pub order_taker: Word,
+    /// What hosts sleep on for an order, and consumers for an answer.
+    pub order_bell: AtomicU32,
+    pub answer_bell: AtomicU32,
 }
 
 /// Group commit.

@@ -25,7 +25,7 @@ pub enum Entry {
 }
 
 impl Entry {
-    fn name(self) -> String {
+    pub fn name(self) -> String {
         match self {
             Self::Segment(number) => format!("{number:010}.segment"),
             Self::Pieces(frame) => format!("{:010}-{}.pieces", frame.segment(), frame.byte()),

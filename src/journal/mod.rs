@@ -1,6 +1,7 @@
 //! The journal: a folder of segments and a control file, shared by any number of handles.
 
 pub(crate) mod append;
+pub(crate) mod capture;
 mod catalog;
 pub(crate) mod change;
 pub(crate) mod consumers;
@@ -12,6 +13,7 @@ pub(crate) mod frame;
 mod group;
 mod lock;
 mod open;
+pub(crate) mod orders;
 pub(crate) mod pieces;
 pub(crate) mod protocol;
 mod ready;
@@ -89,6 +91,7 @@ pub(crate) struct Core {
     readier: ready::Readier,
     last_synced_file: Mutex<Option<(u32, File)>>,
     current_definitions: catalog::Cache,
+    uncaptured: capture::Cache,
     pub spare_buffers: Mutex<Vec<Vec<u8>>>,
     pub writers: AtomicUsize,
     pub has_had_writers: AtomicBool,

@@ -51,6 +51,7 @@ impl Journal {
             readier: Default::default(),
             last_synced_file: Default::default(),
             current_definitions: Default::default(),
+            uncaptured: Default::default(),
             spare_buffers: Default::default(),
             writers: Default::default(),
             has_had_writers: Default::default(),
@@ -59,7 +60,10 @@ impl Journal {
         });
         let _hold = core.join(incarnation(&metadata)?)?;
         let scannable = &core.control.lasting.scannable;
-        if options.scannable && scannable.get() == 0 {
+        if options.takes_orders {
+            core.offer_to_take_orders()?;
+        }
+        if (options.scannable || options.takes_orders) && scannable.get() == 0 {
             scannable.set(1);
             core.sync_control()?;
         }

@@ -106,6 +106,7 @@ impl Core {
                 self.folder.remove(entry)?;
             }
         }
+        self.recover_orders()?;
         self.recover_catalog()
     }
 

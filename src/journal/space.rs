@@ -204,6 +204,9 @@ impl Core {
         for entry in junk {
             self.return_space(self.folder.remove(entry)?);
         }
+        // Whatever is wrong with an order must not fail a commit.
+        self.sweep_orders()
+            .unwrap_or_else(|error| log::warn!("{error}"));
         Ok(())
     }
 }

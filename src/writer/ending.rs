@@ -25,6 +25,7 @@ impl Writer {
                 "a prepared transaction needs a token that is neither 0 nor the previous one"
             );
         }
+        self.reload_resumed_tables()?;
         let (len, frame_len) = (self.buffer.len(), self.buffer.frame.len());
         let core = &*self.journal.core;
         self.tables.withdraw_replaced(core)?;
@@ -76,6 +77,7 @@ impl Writer {
             && !self.is_two_phase
             && self.buffer.pieces.is_none()
             && self.tables.defined() == 0
+            && !self.tables.has_skipped
             && !self.is_empty();
         if !is_plain {
             return self.et_in_general(token);
@@ -88,6 +90,9 @@ impl Writer {
 
     fn et_in_general(&mut self, token: u64) -> Result<()> {
         self.journal.core.check_process()?;
+        if self.stage == Stage::Open && !self.is_two_phase {
+            self.reload_resumed_tables().inspect_err(|_| self.fail())?;
+        }
         match self.stage {
             Stage::Failed => self.check_open()?,
             Stage::Unsynced(end) => self.await_sync(end)?,

@@ -1,10 +1,12 @@
 //! Which definition a table's number means to a writer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::Writer;
 use crate::error::fail;
 use crate::journal::Core;
+use crate::journal::capture::Uncaptured;
 use crate::{Definition, Result};
 
 const RECENT: usize = 16;
@@ -18,45 +20,90 @@ pub struct Tables {
     replaced: Vec<Definition>,
     recent: [Option<Definition>; RECENT],
     recent_version: u64,
+    uncaptured: Option<Arc<Uncaptured>>,
+    /// The open transaction has passed over a change to an uncaptured table.
+    pub has_skipped: bool,
+    /// Tables whose capture was turned on after that.
+    resumed: BTreeSet<u32>,
 }
 
 impl Writer {
-    /// The table's definition in this transaction. It is an error in a change if there is none.
+    /// The table's definition in this transaction, or `None` if the change is to be passed over.
     #[inline(always)]
-    pub(crate) fn definition(&mut self, number: u32) -> Result<Definition> {
-        let core = &self.journal.core;
+    pub(crate) fn definition(&mut self, number: u32) -> Result<Option<Definition>> {
+        let (core, tables) = (&self.journal.core, &mut self.tables);
         core.check_process()?;
-        match self.tables.recent[number as usize % RECENT] {
-            Some(recent)
-                if recent.number == number
-                    && self.tables.recent_version == core.catalog_version() =>
+        if tables.recent_version == core.catalog_version() {
+            if let Some(recent) = tables.recent[number as usize % RECENT]
+                && recent.number == number
             {
-                Ok(recent)
+                return Ok(Some(recent));
             }
-            _ => self.tables.look_up(core, number),
+            if tables.skips(number) {
+                return Ok(None);
+            }
         }
+        tables.look_up(core, number)
+    }
+
+    /// A scan that followed the return of capture cannot have shown what this transaction did
+    /// before that, so the table must be reloaded once more.
+    pub(super) fn reload_resumed_tables(&mut self) -> Result<()> {
+        if !self.tables.has_skipped {
+            return Ok(());
+        }
+        self.tables.refresh(&self.journal.core)?;
+        // They stay owed until the transaction ends, since a savepoint may undo these reloads.
+        for number in self.tables.resumed.clone() {
+            if let Some(definition) = self.journal.core.current_definition(number)? {
+                self.reload(definition)?;
+            }
+        }
+        Ok(())
     }
 }
 
 impl Tables {
+    #[inline(always)]
+    fn skips(&mut self, number: u32) -> bool {
+        let skips = (self.uncaptured.as_ref()).is_some_and(|tables| tables.contains(number));
+        if skips {
+            self.has_skipped = true;
+        }
+        skips
+    }
+
+    fn refresh(&mut self, core: &Core) -> Result<()> {
+        if self.uncaptured.is_some() && self.recent_version == core.catalog_version() {
+            return Ok(());
+        }
+        let now = core.uncaptured()?;
+        if let Some(before) = self.uncaptured.as_ref().filter(|_| self.has_skipped) {
+            self.resumed.extend(before.numbers.difference(&now.numbers));
+        }
+        (self.recent, self.recent_version) = (Default::default(), now.version);
+        self.uncaptured = Some(now);
+        Ok(())
+    }
+
     #[cold]
-    fn look_up(&mut self, core: &Core, number: u32) -> Result<Definition> {
-        let version = core.catalog_version();
-        if self.recent_version != version {
-            (self.recent, self.recent_version) = (Default::default(), version);
+    fn look_up(&mut self, core: &Core, number: u32) -> Result<Option<Definition>> {
+        self.refresh(core)?;
+        if self.skips(number) {
+            return Ok(None);
         }
         let found = match self.own.get(&number) {
             Some(own) => Some(*own),
             None => core.current_definition(number)?,
         };
-        let Some(definition) = found else {
+        if found.is_none() {
             fail!(
                 UnknownTable,
                 "table {number} is not defined in this journal"
             );
-        };
+        }
         self.recent[number as usize % RECENT] = found;
-        Ok(definition)
+        Ok(found)
     }
 
     #[inline]
@@ -128,6 +175,9 @@ impl Tables {
     pub fn reset(&mut self) {
         self.keep_defined(0);
         self.replaced.clear();
+        if std::mem::take(&mut self.has_skipped) {
+            self.resumed.clear();
+        }
     }
 }
 
