@@ -16,7 +16,7 @@ use crate::sys::os;
 use crate::{ErrorKind, GapCause, Position, Result, crash_point};
 
 /// A handle that has appended this much readies segments ahead, in a thread of its own.
-const BUSY_HANDLE_BYTES: u64 = 256 << 10;
+const BUSY_HANDLE_BYTES: u64 = 128 << 10;
 const NEAR_BYTES: u64 = 64 << 10;
 
 /// Decides how far into the end of a segment a frame may reach. That reserve is what lets a
@@ -180,7 +180,7 @@ impl Appender<'_> {
         let (bytes, durable) = (frame.bytes(), frame.durable);
         let next = tail.plus(bytes.len());
         let current = core.current.get(&mut self.held);
-        let segment = current.segment.as_deref().expect("room was made");
+        let segment = current.segment.as_ref().expect("room was made");
         self.unfinished = true;
         crash_point("append-locked");
         if cfg!(debug_assertions) {
@@ -196,16 +196,16 @@ impl Appender<'_> {
             written?;
         }
         crash_point("append-copied");
+        if durable {
+            live.group.appended.set(live.group.appended.get() + 1);
+            live.group.last_durable.set(next);
+        }
         if !current.has_asked_for_next {
             current.appended += bytes.len() as u64;
             if current.appended >= BUSY_HANDLE_BYTES {
                 current.has_asked_for_next = true;
-                core.ready_ahead(tail.segment() + 1);
+                core.ready_ahead(segment);
             }
-        }
-        if durable {
-            live.group.appended.set(live.group.appended.get() + 1);
-            live.group.last_durable.set(next);
         }
         self.note(position, next, frame.content)?;
         crash_point("append-noted");

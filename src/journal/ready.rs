@@ -28,7 +28,8 @@ pub struct Readier {
 struct Chores {
     thread: Option<JoinHandle<()>>,
     stopping: bool,
-    wanted: Option<u32>,
+    /// The segment in use, whose successor is wanted.
+    in_use: Option<Arc<Segment>>,
     to_unmap: Vec<Arc<Segment>>,
 }
 
@@ -55,8 +56,7 @@ impl Core {
 
     fn make_segment(&self, number: u32, purpose: Purpose, is_busy: bool) -> Result<Segment> {
         self.sweep()?;
-        let last_durable = self.control.live.group.last_durable.get().segment();
-        let for_sync = last_durable != 0 && last_durable + 2 >= number;
+        let for_sync = self.is_for_sync(number);
         // Another handle may have made it, or begun to.
         let existing = self.folder.bytes_of(Entry::Segment(number))?;
         let mut bytes = existing.max(self.segment_bytes(for_sync, is_busy)?);
@@ -78,6 +78,11 @@ impl Core {
             segment.prefault();
         }
         Ok(segment)
+    }
+
+    fn is_for_sync(&self, number: u32) -> bool {
+        let last_durable = self.control.live.group.last_durable.get().segment();
+        last_durable != 0 && last_durable + 2 >= number
     }
 
     fn segment_bytes(&self, for_sync: bool, is_busy: bool) -> Result<u64> {
@@ -113,9 +118,9 @@ impl Core {
     }
 
     #[cold]
-    pub(super) fn ready_ahead(&self, number: u32) {
+    pub(super) fn ready_ahead(&self, in_use: &Arc<Segment>) {
         let mut chores = lock(&self.readier.chores);
-        chores.wanted = Some(number);
+        chores.in_use = Some(Arc::clone(in_use));
         if chores.thread.is_none() {
             let core = self.this.upgrade().expect("it is in use");
             let thread = thread::Builder::new().name("tapline".into());
@@ -140,17 +145,23 @@ impl Core {
 
     fn do_chores(&self) {
         loop {
-            let idle = |chores: &mut Chores| chores.wanted.is_none() && !chores.stopping;
+            let idle = |chores: &mut Chores| chores.in_use.is_none() && !chores.stopping;
             let chores = self
                 .readier
                 .has_chores
                 .wait_while(lock(&self.readier.chores), idle);
             let mut chores = chores.unwrap_or_else(PoisonError::into_inner);
-            let Some(number) = chores.wanted.take().filter(|_| !chores.stopping) else {
+            let Some(in_use) = chores.in_use.take().filter(|_| !chores.stopping) else {
                 return;
             };
             let to_unmap = std::mem::take(&mut chores.to_unmap);
             drop(chores);
+            // Such as the one that was in use when this handle was opened.
+            if !self.is_for_sync(in_use.number) {
+                in_use.prefault();
+            }
+            let number = in_use.number + 1;
+            drop(in_use);
             // A writer that needs the segment tries again, and reports what it finds.
             let done = self.ready_segment(number, Purpose::Transaction);
             drop(to_unmap);

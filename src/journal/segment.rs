@@ -4,6 +4,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::sync::Once;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use memmap2::Advice;
@@ -26,6 +27,7 @@ pub struct Segment {
     pub file: File,
     pub path: PathBuf,
     mapping: Mapping,
+    prefaulted: Once,
 }
 
 impl Segment {
@@ -60,6 +62,7 @@ impl Segment {
             file,
             path,
             mapping,
+            prefaulted: Once::new(),
         })
     }
 
@@ -77,6 +80,7 @@ impl Segment {
             file,
             path,
             mapping,
+            prefaulted: Once::new(),
         })
     }
 
@@ -86,8 +90,10 @@ impl Segment {
 
     /// Takes the page faults now, so that appends take none.
     pub fn prefault(&self) {
-        self.mapping.advise(Advice::HugePage, 0, self.len());
-        populate(&self.mapping);
+        self.prefaulted.call_once(|| {
+            self.mapping.advise(Advice::HugePage, 0, self.len());
+            populate(&self.mapping);
+        });
     }
 
     /// Makes every block dirty, without changing a byte. Once they have been synced, syncing them
