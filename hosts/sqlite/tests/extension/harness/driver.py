@@ -62,7 +62,7 @@ def select_sql(schema, table, _version):
 
 def answer(kind, *arguments):
     if kind == "python":
-        exec(arguments[0], globals())
+        exec(arguments[0], globals())  # noqa: S102 (the test sends the code)
         return []
     rows = rows_of(*arguments) if kind == "table" else db.execute(arguments[0])
     return [[tagged(value) for value in row] for row in rows]
