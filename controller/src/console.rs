@@ -8,7 +8,7 @@ use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Kind, Result};
 
 #[derive(Clone)]
 pub struct Console {
@@ -23,6 +23,12 @@ impl Console {
             json,
             bar: ProgressBar::no_length().with_style(style("{msg}")),
         }
+    }
+
+    /// Prints the libraries' warnings too.
+    pub fn receive_log(&self) {
+        log::set_logger(Box::leak(Box::new(self.clone()))).expect("no other logger is set");
+        log::set_max_level(log::LevelFilter::Warn);
     }
 
     pub fn wants_json(&self) -> bool {
@@ -57,7 +63,8 @@ impl Console {
         if let Some(next_step) = &failure.next_step {
             self.aside(format_args!("  try: {next_step}"));
         }
-        if self.json {
+        // Abandoned work may be in the middle of a line, or blocked on a full pipe.
+        if self.json && failure.kind != Kind::Interrupted {
             // The failure has been told already, and may be this very output's.
             let _ = write_json(
                 &mut io::stdout(),
@@ -95,6 +102,18 @@ impl Console {
         self.bar.set_message("");
         self.bar.force_draw();
     }
+}
+
+impl log::Log for Console {
+    fn enabled(&self, _: &log::Metadata) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record) {
+        self.warn(record.args());
+    }
+
+    fn flush(&self) {}
 }
 
 fn style(template: &str) -> ProgressStyle {

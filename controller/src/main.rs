@@ -65,10 +65,12 @@ async fn dispatch(command: Command, console: Console) -> failure::Result<Verdict
     }
 }
 
-#[tokio::main(flavor = "current_thread")]
+// With two workers, signals are heard even while one is held up by output that nobody reads.
+#[tokio::main(worker_threads = 2)]
 async fn main() {
     let Arguments { command, json } = Arguments::parse();
     let console = Console::new(json);
+    console.receive_log();
     let outcome = dispatch(command, console.clone()).await;
     console.clear_progress();
     let status = match outcome {

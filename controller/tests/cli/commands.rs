@@ -1,9 +1,12 @@
 //! `demo`, `replicate`, `capture remove`, and what all commands share.
 
 use std::fs;
+use std::io::{Read, Write};
 use std::process::Stdio;
 
-use crate::support::{COPY, Events, Process, Replication, SHOP, Scratch, assert_mentions};
+use crate::support::{
+    COPY, Events, Process, Replication, SHOP, Scratch, assert_mentions, eventually,
+};
 
 #[test]
 fn every_help_ends_with_examples_that_parse() {
@@ -106,11 +109,9 @@ fn once_ends_although_the_source_never_rests() {
     let mut writer = Process::start(scratch.shell(SHOP).arg("-bail"));
     let mut input = writer.take_input();
     let feeder = std::thread::spawn(move || {
-        while std::io::Write::write_all(
-            &mut input,
-            b"INSERT INTO item(name) VALUES (1); SELECT 'wrote';\n",
-        )
-        .is_ok()
+        while input
+            .write_all(b"INSERT INTO item(name) VALUES (1); SELECT 'wrote';\n")
+            .is_ok()
         {
             std::thread::sleep(std::time::Duration::from_millis(1));
         }
@@ -234,6 +235,41 @@ fn a_closed_pipe_changes_no_exit_status_and_a_full_disk_is_an_error() {
         assert_eq!(status, Some(2), "{arguments}");
         assert_mentions(&stderr, &["cannot write to standard output"]);
     }
+}
+
+#[test]
+fn a_signal_stops_a_command_whose_output_nobody_reads() {
+    let scratch = Scratch::shop("WAL");
+    scratch.write("INSERT INTO item(name) VALUES (zeroblob(1000000))");
+    let mut show = scratch.tapline_command("journal show sqlite:shop.db --json");
+    let mut show = show
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    let mut output = show.stdout.take().unwrap();
+    output.read_exact(&mut [0; 1000]).unwrap();
+    Process::run(
+        scratch
+            .command("sh")
+            .args(["-c", &format!("kill -INT {}", show.id())]),
+        "",
+    )
+    .succeeded();
+    let status = eventually(|| show.try_wait().unwrap().ok_or("it is still running".into()));
+    assert_eq!(status.code(), Some(2));
+}
+
+#[test]
+fn the_libraries_warnings_are_shown() {
+    let scratch = Scratch::shop("WAL");
+    scratch.catch_up("");
+    scratch.plain_sql(COPY, "CREATE INDEX mine ON item(name)");
+    scratch.write("ALTER TABLE item DROP COLUMN name");
+    let ran = scratch
+        .tapline("replicate sqlite:shop.db sqlite:copy.db --once")
+        .succeeded();
+    assert_mentions(&ran.stderr, &["warning: \"mine\" no longer fits"]);
 }
 
 #[test]
