@@ -33,6 +33,14 @@ impl SourceUrl {
             Self::Journal(dir) => source::journal::open(dir),
         }
     }
+
+    /// As [`SourceUrl::open`], but a journal that is missing is an error, and is not made anew.
+    pub fn inspect(&self) -> Result<Box<dyn Source>> {
+        match self {
+            Self::Sqlite(path) => source::sqlite::inspect(path),
+            Self::Journal(_) => self.open(),
+        }
+    }
 }
 
 impl TargetUrl {

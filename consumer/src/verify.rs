@@ -75,7 +75,7 @@ pub fn verify(
     max_keys: usize,
     on_progress: &mut OnProgress<'_>,
 ) -> Result<Report> {
-    let mut source = source.open()?;
+    let mut source = source.inspect()?;
     if !source.offers_scan() {
         let message = format!(
             "{} offers no scan, so there are no rows to compare",

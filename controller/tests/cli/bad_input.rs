@@ -45,6 +45,24 @@ fn a_missing_source() {
 }
 
 #[test]
+fn a_missing_journal_is_not_made_anew_by_a_command_that_only_looks() {
+    let scratch = Scratch::shop("WAL");
+    scratch.catch_up("");
+    fs::remove_dir_all(scratch.path("shop.db-tapline")).unwrap();
+    for command in COMMANDS_ON_A_SOURCE
+        .iter()
+        .filter(|command| !command.starts_with("replicate"))
+    {
+        assert_refused(
+            &scratch,
+            &command.replace("SOURCE", "sqlite:shop.db"),
+            &["missing"],
+        );
+    }
+    assert!(!scratch.path("shop.db-tapline").exists());
+}
+
+#[test]
 fn a_source_that_is_not_captured() {
     let scratch = Scratch::new();
     scratch.plain_sql(SHOP, "CREATE TABLE item(name)");
@@ -69,12 +87,12 @@ fn a_file_that_is_no_database() {
     assert_refused(
         &scratch,
         "replicate sqlite:shop.db sqlite:notes.txt --replace",
-        &["notes.txt", "not a database"],
+        &["target", "not a database"],
     );
     assert_refused(
         &scratch,
         "verify sqlite:shop.db sqlite:notes.txt",
-        &["notes.txt", "not a database"],
+        &["target", "not a database"],
     );
 }
 

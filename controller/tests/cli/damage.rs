@@ -157,6 +157,22 @@ fn damage_that_is_found_after_a_restart_of_the_machine_has_the_same_way_forward(
 }
 
 #[test]
+fn a_journal_that_cannot_even_be_opened_is_moved_away() {
+    let scratch = with_a_backlog();
+    fs::write(scratch.path("shop.db-tapline/tapline.control"), "").unwrap();
+    let report = scratch
+        .tapline("journal check sqlite:shop.db")
+        .exited(1)
+        .stdout;
+    assert_mentions(&report, &["DAMAGED", "move"]);
+    scratch
+        .tapline("replicate sqlite:shop.db sqlite:copy.db --once")
+        .refused(&["move"]);
+    fs::rename(scratch.path(JOURNAL), scratch.path("ruined")).unwrap();
+    assert_eq!(scratch.catch_up("").reloads(), ["new_journal"]);
+}
+
+#[test]
 fn a_source_that_cannot_be_read_again_says_what_discarding_costs() {
     let scratch = Scratch::new();
     let mut host = Recorder::start(&scratch);

@@ -127,7 +127,7 @@ pub fn run(Arguments { source }: &Arguments, console: &Console) -> Result<Verdic
 }
 
 fn examine(source: &SourceUrl, space: &mut Option<Space>, console: &Console) -> Result<Checked> {
-    let source = source.open()?;
+    let source = source.inspect()?;
     let journal = source.journal();
     let summary = journal.summary()?;
     let total = summary.bytes;

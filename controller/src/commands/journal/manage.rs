@@ -50,7 +50,7 @@ pub enum WhenFull {
 
 pub fn set(arguments: &Set, console: &Console) -> Result<Verdict> {
     let url: SourceUrl = arguments.source.parse()?;
-    let source = url.open()?;
+    let source = url.inspect()?;
     let journal = source.journal();
     journal.configure(
         arguments.size_limit.map(|size| size.0),
@@ -86,7 +86,7 @@ pub struct Forget {
 
 pub fn forget(arguments: &Forget, console: &Console) -> Result<Verdict> {
     let url: SourceUrl = arguments.source.parse()?;
-    let source = url.open()?;
+    let source = url.inspect()?;
     let journal = source.journal();
     let before = journal.summary()?;
     let given = &arguments.consumer;
@@ -131,7 +131,7 @@ pub struct Discard {
 
 pub fn discard(arguments: &Discard, console: &Console) -> Result<Verdict> {
     let url: SourceUrl = arguments.source.parse()?;
-    let source = url.open()?;
+    let source = url.inspect()?;
     let journal = source.journal();
     let summary = journal.summary()?;
     let (contents, targets) = (

@@ -70,7 +70,7 @@ pub fn run(arguments: &Arguments, console: &Console) -> Result<Verdict> {
 }
 
 fn show(source: &SourceUrl, after: Option<Position>, console: &Console) -> Result<()> {
-    let source = source.open()?;
+    let source = source.inspect()?;
     let journal = source.journal();
     // A busy source could keep ahead of the output for ever.
     let last = journal.end()?;
