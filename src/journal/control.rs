@@ -115,9 +115,8 @@ pub struct Group {
     /// Durable frames appended so far, and how many of them the last sync covered.
     pub appended: Word,
     pub covered: Word,
-    /// How many writers took part in the last round, and how long its sync took.
+    /// How many writers took part in the last round, or came during it.
     pub company: Word,
-    pub sync_nanos: Word,
     pub last_durable: OffsetWord,
 }
 

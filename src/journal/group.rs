@@ -20,31 +20,31 @@ const ROUND: u32 = 4;
 /// Leading is a courtesy and not a lock. After this long in one round a writer syncs for itself,
 /// so one that is dead or stopped holds nobody up.
 const PATIENCE: Duration = Duration::from_millis(100);
-const LONGEST_LULL: Duration = Duration::from_millis(1);
+/// How long the company is waited for: so much for each of them, up to a limit.
+const GRACE_EACH: Duration = Duration::from_micros(20);
+const LONGEST_GRACE: Duration = Duration::from_millis(1);
 
 impl Core {
     /// Returns once everything before `end` is on disk.
     pub fn sync_through(&self, end: Offset) -> Result<()> {
         crash_point("before-sync");
         let group = &self.control.live.group;
-        // The round that this writer waits in, and since when.
+        // The round word that this writer waits at, and until when.
         let mut waiting: Option<(u32, Instant)> = None;
-        // If it watches the clock: how many had arrived when it last looked.
-        let mut arrivals_seen = None;
         loop {
             let seen = group.round.load(SeqCst);
             if self.control.lasting.synced.get() >= end {
                 return Ok(());
             }
             self.check_failure()?;
-            let (awaited, is_led, arrivals) =
-                (seen | AWAITED, seen & LED != 0, group.appended.get());
-            let since = waiting
-                .filter(|(round, _)| *round == awaited)
-                .map(|(_, since)| since);
-            let all_are_here = arrivals >= group.covered.get() + group.company.get()
-                || arrivals_seen == Some(arrivals);
-            if !is_led && all_are_here || since.is_some_and(|since| since.elapsed() >= PATIENCE) {
+            let (is_led, company) = (seen & LED != 0, group.company.get());
+            let all_are_here = group.appended.get() >= group.covered.get() + company;
+            let deadline = waiting
+                .filter(|(round, _)| *round == seen)
+                .map(|(_, deadline)| deadline);
+            if !is_led && all_are_here
+                || deadline.is_some_and(|deadline| Instant::now() >= deadline)
+            {
                 let mine = seen.wrapping_add(ROUND) | LED;
                 if group
                     .round
@@ -53,27 +53,38 @@ impl Core {
                 {
                     return self.lead(mine);
                 }
-            } else if seen == awaited
+                continue;
+            }
+            let awaited = seen | AWAITED;
+            if seen == awaited
                 || group
                     .round
                     .compare_exchange(seen, awaited, SeqCst, SeqCst)
                     .is_ok()
             {
-                let watches = !is_led && (seen != awaited || arrivals_seen.is_some());
-                arrivals_seen = watches.then_some(arrivals);
-                waiting = Some((awaited, since.unwrap_or_else(Instant::now)));
-                let lull = Duration::from_nanos(group.sync_nanos.get()).min(LONGEST_LULL);
-                futex::wait(&group.round, awaited, if watches { lull } else { PATIENCE });
+                let is_first = seen & (LED | AWAITED) == 0;
+                let patience = if is_first {
+                    LONGEST_GRACE.min(GRACE_EACH * company as u32)
+                } else {
+                    PATIENCE
+                };
+                let now = Instant::now();
+                let deadline = deadline.unwrap_or(now + patience);
+                waiting = Some((awaited, deadline));
+                futex::wait(
+                    &group.round,
+                    awaited,
+                    deadline.saturating_duration_since(now),
+                );
             }
         }
     }
 
     fn lead(&self, round: u32) -> Result<()> {
         let group = &self.control.live.group;
-        let (covered, start) = (group.covered.get(), Instant::now());
+        let covered = group.covered.get();
         group.covered.set(group.appended.get());
         let synced = self.flush(self.control.tail(), false);
-        group.sync_nanos.set(start.elapsed().as_nanos() as u64);
         group
             .company
             .set(group.appended.get().saturating_sub(covered));
