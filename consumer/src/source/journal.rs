@@ -1,5 +1,8 @@
 //! `journal:DIR`: a host that is known by its journal alone.
 
+mod scan;
+
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -7,10 +10,15 @@ use tapline::{Journal, Options, Table};
 
 use super::{Scan, Source};
 use crate::{Error, ErrorKind, Result};
+use scan::OrderedScan;
 
 struct JournalSource {
     name: String,
     journal: Journal,
+    /// These three are as of the opening.
+    offers_scan: bool,
+    catalog_version: u64,
+    uncaptured: BTreeSet<u32>,
 }
 
 pub(crate) fn open(dir: &Path) -> Result<Box<dyn Source>> {
@@ -24,7 +32,13 @@ pub(crate) fn open(dir: &Path) -> Result<Box<dyn Source>> {
         _ => error.into(),
     })?;
     let name = format!("journal:{}", dir.display());
-    Ok(Box::new(JournalSource { name, journal }))
+    Ok(Box::new(JournalSource {
+        name,
+        offers_scan: journal.takes_orders()?,
+        catalog_version: journal.catalog_version(),
+        uncaptured: journal.uncaptured()?,
+        journal,
+    }))
 }
 
 impl Source for JournalSource {
@@ -41,7 +55,30 @@ impl Source for JournalSource {
     }
 
     fn tables(&mut self) -> Result<Vec<Arc<Table>>> {
-        Ok(self.journal.tables()?)
+        let (mut tables, uncaptured) = (self.journal.tables()?, self.journal.uncaptured()?);
+        tables.retain(|table| !uncaptured.contains(&table.number));
+        Ok(tables)
+    }
+
+    fn uncovered(&mut self) -> Result<Vec<(String, String)>> {
+        let (mut tables, uncaptured) = (self.journal.tables()?, self.journal.uncaptured()?);
+        tables.retain(|table| uncaptured.contains(&table.number));
+        let with_reason = |table: &Arc<Table>| {
+            (
+                table.name.clone(),
+                "the host has turned its capture off".into(),
+            )
+        };
+        Ok(tables.iter().map(with_reason).collect())
+    }
+
+    /// A definition or a return of capture takes effect just after its transaction, so a scan
+    /// that the transaction called for may have come too early.
+    fn poll(&mut self) -> Result<bool> {
+        Ok(match self.offers_scan {
+            true => self.journal.catalog_version() != self.catalog_version,
+            false => self.journal.takes_orders()? || self.journal.uncaptured()? != self.uncaptured,
+        })
     }
 
     fn fence(&mut self) -> Result<()> {
@@ -49,11 +86,18 @@ impl Source for JournalSource {
     }
 
     fn offers_scan(&self) -> bool {
-        false
+        self.offers_scan
     }
 
     fn scan(&mut self, table: &str) -> Result<Option<Box<dyn Scan + '_>>> {
-        let message = format!("{} offers no scan, so {table:?} cannot be read", self.name);
-        Err(Error::new(ErrorKind::Source, message))
+        if !self.offers_scan {
+            let message = format!("{} offers no scan, so {table:?} cannot be read", self.name);
+            return Err(Error::new(ErrorKind::Source, message));
+        }
+        let Some(table) = self.tables()?.into_iter().find(|it| it.name == table) else {
+            return Ok(None);
+        };
+        let scan = OrderedScan::start(&self.journal, &self.name, table)?;
+        Ok(Some(Box::new(scan)))
     }
 }

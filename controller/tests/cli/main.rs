@@ -8,6 +8,7 @@ mod damage;
 mod doubt;
 mod history;
 mod journal_commands;
+mod scans;
 mod schema;
 mod space;
 mod support;

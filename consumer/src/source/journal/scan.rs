@@ -1,0 +1,121 @@
+//! A scan that the host makes to order, one chunk at a time.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tapline::{Answer, Definition, Journal, Order, Position, Reply, Table};
+
+use crate::source::{Chunk, RowSink, Scan, Span};
+use crate::{Error, ErrorKind, Result};
+
+/// The longest that one call sleeps, so that a request to stop is seen.
+const WAIT: Duration = Duration::from_millis(200);
+/// A host that is back within this time goes on where it was. After it the rows read so far are
+/// given up, so that the target is not kept locked.
+const RESTART_PATIENCE: Duration = Duration::from_secs(10);
+/// A host that gives an empty chunk is waiting for something itself.
+const PAUSE_AFTER_NOTHING: Duration = Duration::from_millis(10);
+
+pub(super) struct OrderedScan<'a> {
+    journal: &'a Journal,
+    source: &'a str,
+    table: Arc<Table>,
+    definition: Definition,
+    order: Order,
+    start: Position,
+    host_seen: Instant,
+}
+
+impl<'a> OrderedScan<'a> {
+    pub fn start(journal: &'a Journal, source: &'a str, table: Arc<Table>) -> Result<Self> {
+        let start = journal.settled_position()?;
+        let definition = journal.store(&table)?;
+        let scan = Self {
+            order: order(journal, definition, 0)?,
+            journal,
+            source,
+            table,
+            definition,
+            start,
+            host_seen: Instant::now(),
+        };
+        match scan.order.wait(WAIT)? {
+            Reply::NoHost => Err(scan.no_host()),
+            _ => Ok(scan),
+        }
+    }
+
+    fn no_host(&self) -> Error {
+        let (source, table) = (self.source, &self.table.name);
+        let message =
+            format!("the host of {source} is not running, and only it can scan {table:?}");
+        Error::new(ErrorKind::Unavailable, message).with_next_step("start the host")
+    }
+
+    fn failure(&self, reason: &str) -> Error {
+        let (source, table) = (self.source, &self.table.name);
+        let message = format!("the host of {source} could not scan {table:?}: {reason}");
+        Error::new(ErrorKind::Source, message).with_next_step(
+            "mend that in the host and run this again, or leave the table out with --tables",
+        )
+    }
+}
+
+fn order(journal: &Journal, definition: Definition, first_isn: u64) -> Result<Order> {
+    (journal.order_scan(definition, first_isn)).map_err(|error| match error.kind() {
+        tapline::ErrorKind::Full => Error::new(ErrorKind::Unavailable, error.to_string())
+            .with_next_step("make room on the journal's disk"),
+        _ => passing_if_replaced(error),
+    })
+}
+
+/// A new session opens whatever journal is there by then.
+fn passing_if_replaced(error: tapline::Error) -> Error {
+    match error.kind() {
+        tapline::ErrorKind::NotAJournal | tapline::ErrorKind::Lost => {
+            Error::new(ErrorKind::Unavailable, error.to_string())
+                .with_next_step("run the command again")
+        }
+        _ => error.into(),
+    }
+}
+
+impl Scan for OrderedScan<'_> {
+    fn table(&self) -> &Arc<Table> {
+        &self.table
+    }
+
+    fn next_chunk(&mut self, row: &mut RowSink<'_>) -> Result<Chunk> {
+        let reply = self.order.wait(WAIT).map_err(passing_if_replaced)?;
+        if !matches!(reply, Reply::NoHost) {
+            self.host_seen = Instant::now();
+        }
+        let (records, next_isn) = match reply {
+            Reply::Answered(Answer::Chunk { records, next_isn }) => (records, next_isn),
+            Reply::Answered(Answer::Redefined) => return Ok(Chunk::Redefined),
+            Reply::Answered(Answer::Failed(reason)) => return Err(self.failure(&reason)),
+            Reply::NoHost if self.host_seen.elapsed() > RESTART_PATIENCE => {
+                return Err(self.no_host());
+            }
+            Reply::NoHost | Reply::Pending => return Ok(Chunk::More),
+        };
+        let chunk = match next_isn {
+            Some(isn) => {
+                if records.iter().next().is_none() {
+                    std::thread::sleep(PAUSE_AFTER_NOTHING);
+                }
+                // The host reads the next chunk while this one is applied.
+                self.order = order(self.journal, self.definition, isn)?;
+                Chunk::More
+            }
+            None => Chunk::Last(Span {
+                start: self.start,
+                end: self.journal.end()?,
+            }),
+        };
+        records
+            .iter()
+            .try_for_each(|(isn, image)| row(isn, image))?;
+        Ok(chunk)
+    }
+}
