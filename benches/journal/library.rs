@@ -29,6 +29,7 @@ struct Api {
     open: unsafe extern "C" fn(*const c_char, *const Options, *mut Handle) -> c_int,
     close: unsafe extern "C" fn(Handle) -> c_int,
     define_fdt: unsafe extern "C" fn(Handle, u32, *const c_char, *const c_char, Handle) -> c_int,
+    capture: unsafe extern "C" fn(Handle, u32, c_int) -> c_int,
     writer_open: unsafe extern "C" fn(Handle, *mut Handle) -> c_int,
     writer_close: unsafe extern "C" fn(Handle) -> c_int,
     insert: unsafe extern "C" fn(Handle, u32, u64, *const u8, usize) -> c_int,
@@ -44,6 +45,7 @@ static API: LazyLock<Api> = LazyLock::new(|| {
             open: *library.get(b"tapline_open").unwrap(),
             close: *library.get(b"tapline_close").unwrap(),
             define_fdt: *library.get(b"tapline_define_fdt").unwrap(),
+            capture: *library.get(b"tapline_capture").unwrap(),
             writer_open: *library.get(b"tapline_writer_open").unwrap(),
             writer_close: *library.get(b"tapline_writer_close").unwrap(),
             insert: *library.get(b"tapline_insert").unwrap(),
@@ -84,6 +86,11 @@ impl Host {
             ));
         }
         Self(journal)
+    }
+
+    pub fn leave_uncaptured(&self, table: u32) {
+        // SAFETY: The journal is open.
+        ok(unsafe { (API.capture)(self.0, table, 0) });
     }
 
     pub fn writer(&self) -> Writer<'_> {
@@ -133,11 +140,14 @@ impl Writer<'_> {
 
     pub fn insert(&mut self, workload: Workload, transaction: u64) {
         for isn in workload.isns(transaction) {
-            // SAFETY: The writer is open, and the record is as long as stated.
-            ok(unsafe {
-                (self.api.insert)(self.handle, TABLE, isn, RECORD.as_ptr(), RECORD.len())
-            });
+            self.insert_into(TABLE, isn);
         }
+    }
+
+    #[inline]
+    pub fn insert_into(&mut self, table: u32, isn: u64) {
+        // SAFETY: The writer is open, and the record is as long as stated.
+        ok(unsafe { (self.api.insert)(self.handle, table, isn, RECORD.as_ptr(), RECORD.len()) });
     }
 
     pub fn et(&mut self) {

@@ -1,7 +1,7 @@
 //! The journal, called as a host calls it: through `dlopen` of the built `libtapline.so`.
 //!
 //! Rows: `nosync/N`, `steady/{calls,latency,threads}/N` and the same under `live/` (with a reader),
-//! for N changes per transaction; `durable/THREADS`; `open`; `light`.
+//! for N changes per transaction; `durable/THREADS`; `open`; `light`; `uncaptured`.
 
 mod counters;
 mod durable;
@@ -11,6 +11,7 @@ mod nosync;
 mod opening;
 mod peers;
 mod steady;
+mod uncaptured;
 mod workload;
 
 use tapline_benches::Bench;
@@ -21,5 +22,6 @@ fn main() {
     steady::rows(&mut bench);
     durable::rows(&mut bench);
     opening::rows(&mut bench);
+    uncaptured::rows(&mut bench);
     bench.finish();
 }

@@ -8,6 +8,7 @@ mod forge;
 mod forged;
 mod golden;
 mod model;
+mod orders;
 mod power_loss;
 mod space;
 mod support;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use crate::support::{COPY, Events, Process, Replication, Scratch, compiled, seed};
+use crate::support::{COPY, Events, Process, Replication, Scratch, compiled, eventually, seed};
 
 const SOURCE: &str = "journal:journal";
 const ONCE: &str = "replicate journal:journal sqlite:copy.db --once --json";
@@ -155,6 +155,8 @@ fn two_consumers_load_at_once() {
 fn a_gap_and_a_utility_each_lead_to_a_reload() {
     let scratch = Scratch::new();
     let mut host = Host::start(&scratch);
+    // The first token that a host states is no gap.
+    host.run("gap");
     host.catch_up();
     host.run("utility reload work");
     assert_eq!(host.catch_up().reloads(), ["requested", "requested"]);
@@ -217,6 +219,13 @@ fn an_interrupt_ends_a_scan_that_the_host_holds_up() {
     let mut consumer = follow(&scratch);
     host.process.wait_for_output("stalled");
     host.process.signal("STOP");
+    eventually(|| {
+        let stderr = consumer.0.stderr();
+        stderr
+            .contains("has given no record")
+            .then_some(())
+            .ok_or(stderr)
+    });
     consumer.0.signal("INT");
     consumer.0.wait().succeeded();
     assert_eq!(orders(&scratch), 0);

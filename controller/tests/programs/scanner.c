@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <tapline.h>
 #include <unistd.h>
 
@@ -117,6 +118,16 @@ static int give(const tapline_order *order, int isn) {
     return more;
 }
 
+/* A forked child can neither add to its parent's chunk nor hand it over. */
+static void leave_to_parent(tapline_scan *scan) {
+    int more, status;
+    pid_t child = fork();
+    if (child == 0)
+        _Exit(tapline_scan_end(scan, 1) != TAPLINE_FORKED ||
+              tapline_scan_record(scan, ISNS, "", 0, &more) == TAPLINE_OK);
+    if (waitpid(child, &status, 0) != child || status != 0) abort();
+}
+
 static void answer(const tapline_order *order) {
     int isn = (int)order->first_isn, more = 1;
     pthread_mutex_lock(&hold);
@@ -131,7 +142,8 @@ static void answer(const tapline_order *order) {
         more = give(order, isn);
         pthread_mutex_unlock(&hold);
     }
-    if (more < 0 && isn - 1 == (int)order->first_isn) puts("stalled");
+    if (more < 0) puts("stalled");
+    leave_to_parent(order->scan);
     int status = tapline_scan_end(order->scan, more >= 0 && isn == ISNS);
     if (status != TAPLINE_OK) puts(tapline_status_name(status));
 }

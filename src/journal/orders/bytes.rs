@@ -118,6 +118,10 @@ impl Answer {
 pub struct Records(Vec<u8>);
 
 impl Records {
+    pub fn is_empty(&self) -> bool {
+        self.0.len() == ORDER_BYTES
+    }
+
     /// Each one's ISN and image.
     pub fn iter(&self) -> impl Iterator<Item = (u64, &[u8])> {
         let mut rest = &self.0[ORDER_BYTES..];

@@ -13,6 +13,8 @@ const WAIT: Duration = Duration::from_millis(200);
 /// A host that is back within this time goes on where it was. After it the rows read so far are
 /// given up, so that the target is not kept locked.
 const RESTART_PATIENCE: Duration = Duration::from_secs(10);
+/// A scan that gets no further for this long is reported.
+const SILENCE: Duration = Duration::from_secs(3);
 /// A host that gives an empty chunk is waiting for something itself.
 const PAUSE_AFTER_NOTHING: Duration = Duration::from_millis(10);
 
@@ -24,6 +26,8 @@ pub(super) struct OrderedScan<'a> {
     order: Order,
     start: Position,
     host_seen: Instant,
+    /// When the last record came, unless the wait since then has been reported.
+    silent_since: Option<Instant>,
 }
 
 impl<'a> OrderedScan<'a> {
@@ -38,6 +42,7 @@ impl<'a> OrderedScan<'a> {
             definition,
             start,
             host_seen: Instant::now(),
+            silent_since: Some(Instant::now()),
         };
         match scan.order.wait(WAIT)? {
             Reply::NoHost => Err(scan.no_host()),
@@ -50,6 +55,29 @@ impl<'a> OrderedScan<'a> {
         let message =
             format!("the host of {source} is not running, and only it can scan {table:?}");
         Error::new(ErrorKind::Unavailable, message).with_next_step("start the host")
+    }
+
+    /// Notes what a reply shows of the host, and says why the scan stands still.
+    fn observe(&mut self, reply: &Reply) {
+        let is_running = !matches!(reply, Reply::NoHost);
+        if is_running {
+            self.host_seen = Instant::now();
+        }
+        if matches!(reply, Reply::Answered(Answer::Chunk { records, .. }) if !records.is_empty()) {
+            self.silent_since = Some(Instant::now());
+        } else if self
+            .silent_since
+            .take_if(|since| since.elapsed() > SILENCE)
+            .is_some()
+        {
+            let (source, table) = (self.source, &self.table.name);
+            match is_running {
+                true => log::warn!(
+                    "waiting: the host of {source} has given no record of {table:?} for a while"
+                ),
+                false => log::warn!("waiting: {}", self.no_host()),
+            }
+        }
     }
 
     fn failure(&self, reason: &str) -> Error {
@@ -87,9 +115,7 @@ impl Scan for OrderedScan<'_> {
 
     fn next_chunk(&mut self, row: &mut RowSink<'_>) -> Result<Chunk> {
         let reply = self.order.wait(WAIT).map_err(passing_if_replaced)?;
-        if !matches!(reply, Reply::NoHost) {
-            self.host_seen = Instant::now();
-        }
+        self.observe(&reply);
         let (records, next_isn) = match reply {
             Reply::Answered(Answer::Chunk { records, next_isn }) => (records, next_isn),
             Reply::Answered(Answer::Redefined) => return Ok(Chunk::Redefined),
@@ -101,7 +127,7 @@ impl Scan for OrderedScan<'_> {
         };
         let chunk = match next_isn {
             Some(isn) => {
-                if records.iter().next().is_none() {
+                if records.is_empty() {
                     std::thread::sleep(PAUSE_AFTER_NOTHING);
                 }
                 // The host reads the next chunk while this one is applied.
