@@ -10,7 +10,7 @@ use crate::target::{Checkpoint, Set, Target};
 use crate::{Action, Error, ErrorKind, Event, Progress, Result, Stop};
 
 /// While whole transactions are waiting, a target transaction goes on taking them for this long.
-const COMMIT_INTERVAL: Duration = Duration::from_millis(500);
+const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 /// While there is a backlog, the target is synced and the journal pruned at most this often.
 const PRUNING_INTERVAL: Duration = Duration::from_secs(1);
 

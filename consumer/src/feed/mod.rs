@@ -4,34 +4,28 @@
 //! therefore lies within one target transaction, from the change that calls for it to the end of
 //! its span. If it is cut short the target is back before that change, and meets it again.
 
+mod change;
 mod load;
 mod outbox;
 mod tables;
+mod wait;
 mod without_scan;
 
 use std::collections::VecDeque;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use tapline::{Change, Journal, Layout, Operation, Position, Reader, Table};
+use tapline::{Journal, Position, Reader};
 
 use crate::changes::Certainty;
-use crate::decode::decoder;
 use crate::history::Start;
 use crate::selection::Selection;
 use crate::source::Source;
 use crate::target::{Checkpoint, Claim, Holdings, Setup};
-use crate::{Action, Error, ErrorKind, Event, Progress, Reason, Result, Schema};
+use crate::{ErrorKind, Event, Progress, Reason, Result, Schema};
 pub(crate) use outbox::{Inbox, Outbox, channel};
 pub(crate) use tables::collision;
-use tables::{State, Tables, Version};
-
-/// A writer's death wakes nobody, so a prepared transaction is looked at again this often.
-const DOUBT_INTERVAL: Duration = Duration::from_millis(100);
-/// Nor does a change to the schema, or the removal of the journal's folder.
-const LOOK_INTERVAL: Duration = Duration::from_secs(1);
-/// An undecided transaction is reported once it has held the consumer up for this long.
-const PATIENCE: Duration = Duration::from_secs(3);
+use tables::{State, Tables};
+use wait::{HoldUp, LOOK_INTERVAL};
 
 /// Why the reading thread has ended.
 #[derive(Clone, Copy, Debug)]
@@ -77,14 +71,6 @@ pub(crate) struct Feed {
     caught_up: bool,
     hold_up: HoldUp,
     next_look: Instant,
-}
-
-/// The wait at a prepared transaction.
-#[derive(Default)]
-struct HoldUp {
-    waited: Duration,
-    looked_at: Duration,
-    is_reported: bool,
 }
 
 #[derive(Default)]
@@ -255,130 +241,6 @@ impl Feed {
         self.hold_up = HoldUp::default();
     }
 
-    /// Sleeps until the journal may hold more.
-    fn wait(&mut self, source: &mut dyn Source, reader: &mut Reader) -> Result<()> {
-        self.outbox.send();
-        if !reader.waits_at_prepare() {
-            reader.wait(LOOK_INTERVAL);
-            return Ok(());
-        }
-        let asleep = Instant::now();
-        reader.wait(DOUBT_INTERVAL);
-        self.hold_up.waited += asleep.elapsed();
-        self.settle(source)
-    }
-
-    /// Whether the source or its journal is no longer the one that this session began with.
-    fn source_has_changed(&mut self, source: &mut dyn Source) -> Result<bool> {
-        if Instant::now() < self.next_look {
-            return Ok(false);
-        }
-        self.next_look = Instant::now() + LOOK_INTERVAL;
-        let found = Journal::open(self.journal.dir(), &tapline::Options::default());
-        if !found.is_ok_and(|found| found.id() == self.journal.id()) {
-            return Ok(true);
-        }
-        // A load is not thrown away for a change that can as well be followed after it.
-        Ok(self.position >= self.hold_until && source.poll()?)
-    }
-
-    /// Has the source decide what a dead writer left in doubt. Time never decides it.
-    fn settle(&mut self, source: &mut dyn Source) -> Result<()> {
-        if self.hold_up.waited < self.hold_up.looked_at + DOUBT_INTERVAL {
-            return Ok(());
-        }
-        self.hold_up.looked_at = self.hold_up.waited;
-        let doubt = self.journal.in_doubt()?.first().map(|doubt| doubt.token);
-        if doubt.is_some() {
-            match source.fence() {
-                // The writer that holds the lock settles it by committing, or else the next try.
-                Err(error) if error.kind() == ErrorKind::Unavailable => {}
-                fenced => fenced?,
-            }
-        }
-        if self.hold_up.waited >= PATIENCE && !self.hold_up.is_reported {
-            self.hold_up.is_reported = true;
-            let reason = match doubt {
-                Some(token) => format!(
-                    "the transaction with token {token} is in doubt, until the host says whether \
-                     it committed"
-                ),
-                None => "a writer has prepared a transaction, and has not ended it".to_owned(),
-            };
-            self.progress.report(Event::Waiting { reason });
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn change(&mut self, change: &Change<'_>) -> Result<()> {
-        self.transaction.changes_source = true;
-        let index = self.tables.index(&change.table.name);
-        // It may be renamed back before anybody looks, and would then lack this change.
-        if self.offers_scan
-            && let Some(other) = self.tables.renamed_from(index, change.table.number)
-            && self.tables.all[other]
-                .certainty(self.position, Certainty::Exact)
-                .is_some()
-        {
-            self.reload(other, Reason::Redefined)?;
-        }
-        let table = &self.tables.all[index];
-        let Some(certainty) = table.certainty(self.position, self.settings.certainty) else {
-            return Ok(());
-        };
-        if change.operation == Operation::Reload {
-            return self.reload(index, Reason::Requested);
-        }
-        let in_use = table.versions.last();
-        if !in_use.is_some_and(|version| Arc::ptr_eq(&version.definition, change.table))
-            && !self.adopt(index, change.table)?
-        {
-            return Ok(());
-        }
-        let version = self.tables.all[index].versions.last_mut();
-        let version = version.expect("adopted above");
-        decode(version, change, certainty, &mut self.outbox)
-            .map_err(|error| error.at(format_args!("in the transaction at {}", self.position)))?;
-        self.transaction.changes_target |= change.operation != Operation::Define;
-        if certainty == Certainty::MayHave && std::mem::take(&mut self.outbox.changes().spoils_scan)
-        {
-            return self.reload(index, Reason::ChangedDuringScan);
-        }
-        Ok(())
-    }
-
-    /// Makes a definition the one in use, and tells whether its changes can be applied now.
-    #[cold]
-    fn adopt(&mut self, index: usize, definition: &Arc<Table>) -> Result<bool> {
-        let versions = &mut self.tables.all[index].versions;
-        if !versions.is_empty() {
-            // The planner takes the same table under two definitions for two tables.
-            self.outbox.barrier();
-        }
-        if let Some(known) = versions.iter().position(|v| v.definition == *definition) {
-            let mut version = versions.remove(known);
-            version.definition = Arc::clone(definition);
-            versions.push(version);
-            return Ok(true);
-        }
-        let decoder = decoder(definition)?;
-        let schemas = decoder.schemas();
-        if !self.offers_scan {
-            self.alter_in_place(index, schemas)?;
-        } else if !self.tables.all[index].holds(schemas) {
-            let reason = self.tables.all[index].reason_to_load();
-            return self.reload(index, reason).map(|()| false);
-        }
-        let first_table = self.add_tables(schemas);
-        self.tables.all[index].versions.push(Version {
-            definition: Arc::clone(definition),
-            decoder,
-            first_table,
-        });
-        Ok(true)
-    }
-
     /// The target's rows of a table can no longer be trusted.
     fn reload(&mut self, index: usize, reason: Reason) -> Result<()> {
         if !self.offers_scan {
@@ -415,48 +277,4 @@ impl Feed {
             }
         }
     }
-}
-
-#[inline]
-fn decode(
-    version: &mut Version,
-    change: &Change<'_>,
-    certainty: Certainty,
-    outbox: &mut Outbox,
-) -> Result<()> {
-    let tally = &mut outbox.tally;
-    match change.operation {
-        Operation::Insert => tally.inserts += 1,
-        Operation::Update => tally.updates += 1,
-        Operation::Delete => tally.deletes += 1,
-        _ => {}
-    }
-    let (decoder, isn, out) = (&mut version.decoder, change.isn, outbox.changes());
-    out.route(version.first_table, certainty);
-    // A record's before image says which child rows the target has only if the target is exact.
-    let by_isn = certainty != Certainty::Exact && matches!(change.table.layout, Layout::Fdt { .. });
-    let before = change.before.filter(|_| !by_isn);
-    let after = || {
-        let message = || format!("a change to {:?} has no after image", change.table.name);
-        (change.after).ok_or_else(|| Error::new(ErrorKind::Record, message()))
-    };
-    let first_row = out.entries.len();
-    match change.operation {
-        Operation::Insert if by_isn && certainty == Certainty::MayHave => {
-            decoder.update(isn, None, after()?, out)?;
-        }
-        Operation::Insert => decoder.insert(isn, after()?, out)?,
-        Operation::Update => decoder.update(isn, before, after()?, out)?,
-        Operation::Delete => decoder.delete(isn, before, out)?,
-        Operation::Truncate => {
-            let nothing = out.row(0);
-            (0..decoder.schemas().len()).for_each(|t| out.emit(t, Action::Truncate, nothing));
-        }
-        Operation::Reload | Operation::Define => {}
-    }
-    // Without a key, nothing tells whether a scanned row already shows this change.
-    if certainty == Certainty::MayHave && out.entries.len() > first_row {
-        out.spoils_scan |= decoder.schemas().iter().any(|schema| schema.key.is_empty());
-    }
-    Ok(())
 }

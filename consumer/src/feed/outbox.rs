@@ -13,10 +13,14 @@ use crate::{Changes, Event, Schema};
 const BATCH_BYTES: usize = 4 << 20;
 /// Or this many changes, so that the target is not kept waiting for small ones.
 const BATCH_CHANGES: usize = 1 << 15;
-/// Or at once on reaching this, which is what keeps memory flat.
-const MAX_BATCH_BYTES: usize = 2 * BATCH_BYTES;
 /// Or after so many transactions, which may all be empty.
 const MAX_BATCH_TRANSACTIONS: usize = 1 << 16;
+/// Batches grow by this factor while each goes over the same keys, and so the same pages.
+const SCATTERED_FACTOR: usize = 3;
+/// A batch that is this much too large is sent within a transaction, which keeps memory flat.
+const OVERRUN_BYTES: usize = 4 << 20;
+/// A larger batch holds a large value, and its memory is not kept.
+const MAX_KEPT_BYTES: usize = SCATTERED_FACTOR * BATCH_BYTES + 2 * OVERRUN_BYTES;
 /// So many batches wait while one is applied and one is gathered.
 const WAITING_BATCHES: usize = 2;
 
@@ -28,6 +32,8 @@ pub(crate) struct Outbox {
     /// The last state that may be committed, and how many of the batch's changes lead to it.
     boundary: Option<(Checkpoint, usize)>,
     boundaries: usize,
+    /// 1, or [`SCATTERED_FACTOR`].
+    factor: usize,
     /// What leads up to the boundary, and what has come since.
     before_boundary: Tally,
     pub tally: Tally,
@@ -52,6 +58,7 @@ pub(crate) fn channel(one_by_one: bool) -> (Outbox, Inbox) {
         planned: 0,
         boundary: None,
         boundaries: 0,
+        factor: 1,
         before_boundary: Tally::default(),
         tally: Tally::default(),
         sender,
@@ -64,7 +71,7 @@ pub(crate) fn channel(one_by_one: bool) -> (Outbox, Inbox) {
 impl Inbox {
     /// Lets a batch's memory be used again, unless a large value has bloated it.
     pub fn give_back(&self, batch: Batch) {
-        if batch.changes.size_bytes() <= 2 * MAX_BATCH_BYTES {
+        if batch.changes.size_bytes() <= MAX_KEPT_BYTES {
             let _ = self.used.send(batch);
         }
     }
@@ -116,8 +123,8 @@ impl Outbox {
         self.boundary = Some((checkpoint, self.batch.changes.entries.len()));
         self.before_boundary.absorb(&mut self.tally);
         self.boundaries += 1;
-        if self.batch.changes.size_bytes() >= BATCH_BYTES
-            || self.batch.changes.entries.len() >= BATCH_CHANGES
+        if self.batch.changes.size_bytes() >= self.factor * BATCH_BYTES
+            || self.batch.changes.entries.len() >= self.factor * BATCH_CHANGES
             || self.boundaries >= MAX_BATCH_TRANSACTIONS
         {
             self.send();
@@ -145,7 +152,7 @@ impl Outbox {
     /// Sends the batch if it can take no more, and tells whether it did.
     #[inline]
     pub fn send_if_full(&mut self) -> bool {
-        let full = self.batch.changes.size_bytes() >= MAX_BATCH_BYTES;
+        let full = self.batch.changes.size_bytes() >= self.factor * BATCH_BYTES + OVERRUN_BYTES;
         if full {
             self.send();
         }
@@ -183,6 +190,8 @@ impl Outbox {
 
     fn send_planned(&mut self) {
         if !self.batch.steps.is_empty() {
+            let is_scattered = self.batch.in_old_ranges > self.batch.planned.len() / 2;
+            self.factor = if is_scattered { SCATTERED_FACTOR } else { 1 };
             let mut next = self.used.try_recv().unwrap_or_default();
             next.transaction = self.batch.transaction;
             // It fails only if the applying thread has ended, which `is_closed` tells.
@@ -192,6 +201,7 @@ impl Outbox {
         self.batch.planned.clear();
         self.batch.steps.clear();
         self.batch.in_new_ranges = 0;
+        self.batch.in_old_ranges = 0;
         self.planned = 0;
         self.boundaries = 0;
     }

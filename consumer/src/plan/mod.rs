@@ -28,6 +28,8 @@ pub(crate) struct Batch {
     pub steps: Vec<Step>,
     /// How many changes lie in long runs of keys, apart from those of the batch before.
     pub in_new_ranges: usize,
+    /// How many lie in long runs that go over the same keys again.
+    pub in_old_ranges: usize,
     /// The last transaction that has changes in it, or `None` for scanned rows.
     pub transaction: Option<tapline::Position>,
 }
@@ -98,14 +100,12 @@ struct Sweep {
 }
 
 impl Sweep {
-    /// Tells whether the next run may cover the same keys, and if so turns it the other way.
+    /// Tells whether the next run goes over the same keys, and if so turns it the other way.
     ///
     /// It then starts with the pages that are still in the target's cache. Were all to go up, a
     /// table just larger than the cache would miss it on every page.
-    fn meets(&mut self, (least, greatest): (u64, u64), run: &mut [Entry]) -> bool {
-        let Some(last) = self.range.replace((least, greatest)) else {
-            return true;
-        };
+    fn meets(&mut self, (least, greatest): (u64, u64), run: &mut [Entry]) -> Option<bool> {
+        let last = self.range.replace((least, greatest))?;
         let meets = least <= last.1 && last.0 <= greatest;
         self.went_down = meets && !self.went_down;
         if self.went_down {
@@ -114,7 +114,7 @@ impl Sweep {
             sets.filter(|set| matches!(set[0].action, Action::Update | Action::Delete))
                 .for_each(<[Entry]>::reverse);
         }
-        meets
+        Some(meets)
     }
 }
 
@@ -145,10 +145,11 @@ impl Planner {
             let before = planned.len();
             let range = self.collapser.collapse(key, gathered, changes, planned);
             let run = &mut planned[before..];
-            if let Some(range) = range.filter(|_| run.len() >= LONG_RUN)
-                && !self.sweeps[table].meets(range, run)
-            {
-                batch.in_new_ranges += run.len();
+            let range = range.filter(|_| run.len() >= LONG_RUN);
+            match range.and_then(|range| self.sweeps[table].meets(range, run)) {
+                Some(true) => batch.in_old_ranges += run.len(),
+                Some(false) => batch.in_new_ranges += run.len(),
+                None => {}
             }
             // Were each table to keep the most that it ever needed, memory would grow with tables.
             let used = gathered.len();

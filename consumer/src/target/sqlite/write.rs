@@ -14,15 +14,14 @@ use crate::{Action, Changes, Error, ErrorKind, Result, Row, Value};
 
 /// One statement inserts about this many values. More gain nothing, and cost time to prepare.
 const VALUES_PER_INSERT: usize = 512;
-/// A smaller set is inserted row by row, so that quiet tables never prepare the long statement.
-const MAX_ROWS_PER_INSERT: usize = 32;
+/// That statement is too large to keep for every table, so a set must repay preparing it.
+const VALUES_TO_REPAY: usize = 64 * VALUES_PER_INSERT;
 
 pub(super) struct TableWriter {
     binder: Binder,
     statements: Statements,
-    rows_per_insert: usize,
-    /// By whether it is an upsert, and whether it takes many rows. Written when first needed.
-    inserts: [[Option<String>; 2]; 2],
+    /// The insert and the upsert of one row, written when first needed.
+    inserts: [Option<String>; 2],
     updater: Updater,
     delete: String,
     /// Where the key is the rowid.
@@ -54,8 +53,6 @@ impl TableWriter {
                 guards: fit.guards,
                 text: String::new(),
             },
-            rows_per_insert: (VALUES_PER_INSERT / schema.columns.len())
-                .clamp(1, MAX_ROWS_PER_INSERT),
             inserts: Default::default(),
             updater: Updater::default(),
             delete: statements.delete(),
@@ -79,29 +76,21 @@ impl TableWriter {
     }
 
     fn insert(&mut self, connection: &Connection, set: &Set<'_>) -> Result<()> {
-        let upsert = set.action == Action::Upsert;
-        let mut rows = set.rows();
-        for count in [self.rows_per_insert, 1] {
-            if rows.len() < count {
-                continue;
-            }
-            let sql = self.inserts[usize::from(upsert)][usize::from(count > 1)]
-                .get_or_insert_with(|| self.statements.insert(count, upsert));
-            let mut statement = connection.prepare_cached(sql)?;
-            while rows.len() >= count {
-                let mut parameter = 0;
-                for (_, row) in rows.by_ref().take(count) {
-                    for column in 0..row.columns() {
-                        parameter += 1;
-                        let value = set.changes.get(row, column);
-                        self.binder
-                            .store(&mut statement, parameter, column, value)?;
-                    }
-                }
-                statement.raw_execute()?;
+        let (upsert, columns) = (set.action == Action::Upsert, self.binder.guards.len());
+        let mut rest = set.entries;
+        if rest.len() * columns >= VALUES_TO_REPAY {
+            let groups = rest.chunks_exact(VALUES_PER_INSERT.div_ceil(columns));
+            let sql = (self.statements).insert(VALUES_PER_INSERT.div_ceil(columns), upsert);
+            let mut statement = connection.prepare(&sql)?;
+            rest = groups.remainder();
+            for group in groups {
+                self.binder.insert(&mut statement, set.changes, group)?;
             }
         }
-        Ok(())
+        let sql = self.inserts[usize::from(upsert)]
+            .get_or_insert_with(|| self.statements.insert(1, upsert));
+        let mut statement = connection.prepare_cached(sql)?;
+        (rest.chunks(1)).try_for_each(|one| self.binder.insert(&mut statement, set.changes, one))
     }
 
     /// A key with a NULL conflicts with nothing, so its row is deleted first.
@@ -163,6 +152,24 @@ impl TableWriter {
 }
 
 impl Binder {
+    /// Runs a statement that takes these whole rows.
+    fn insert(
+        &mut self,
+        statement: &mut Statement<'_>,
+        changes: &Changes,
+        rows: &[Entry],
+    ) -> Result<()> {
+        let mut parameter = 0;
+        for entry in rows {
+            for column in 0..entry.row.columns() {
+                parameter += 1;
+                self.store(statement, parameter, column, changes.get(entry.row, column))?;
+            }
+        }
+        statement.raw_execute()?;
+        Ok(())
+    }
+
     /// Binds a value that is to be stored in a column, unless the column would alter it.
     #[inline(always)]
     pub fn store(

@@ -1,0 +1,81 @@
+//! Waits for commits, and looks out for what no commit tells of.
+
+use std::time::{Duration, Instant};
+
+use tapline::{Journal, Reader};
+
+use super::Feed;
+use crate::source::Source;
+use crate::{ErrorKind, Event, Result};
+
+/// A writer's death wakes nobody, so a prepared transaction is looked at again this often.
+const DOUBT_INTERVAL: Duration = Duration::from_millis(100);
+/// Nor does a change to the schema, or the removal of the journal's folder.
+pub(super) const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+/// An undecided transaction is reported once it has held the consumer up for this long.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// The wait at a prepared transaction.
+#[derive(Default)]
+pub(super) struct HoldUp {
+    waited: Duration,
+    looked_at: Duration,
+    is_reported: bool,
+}
+
+impl Feed {
+    /// Sleeps until the journal may hold more.
+    pub(super) fn wait(&mut self, source: &mut dyn Source, reader: &mut Reader) -> Result<()> {
+        self.outbox.send();
+        if !reader.waits_at_prepare() {
+            reader.wait(LOOK_INTERVAL);
+            return Ok(());
+        }
+        let asleep = Instant::now();
+        reader.wait(DOUBT_INTERVAL);
+        self.hold_up.waited += asleep.elapsed();
+        self.settle(source)
+    }
+
+    /// Whether the source or its journal is no longer the one that this session began with.
+    pub(super) fn source_has_changed(&mut self, source: &mut dyn Source) -> Result<bool> {
+        if Instant::now() < self.next_look {
+            return Ok(false);
+        }
+        self.next_look = Instant::now() + LOOK_INTERVAL;
+        let found = Journal::open(self.journal.dir(), &tapline::Options::default());
+        if !found.is_ok_and(|found| found.id() == self.journal.id()) {
+            return Ok(true);
+        }
+        // A load is not thrown away for a change that can as well be followed after it.
+        Ok(self.position >= self.hold_until && source.poll()?)
+    }
+
+    /// Has the source decide what a dead writer left in doubt. Time never decides it.
+    fn settle(&mut self, source: &mut dyn Source) -> Result<()> {
+        if self.hold_up.waited < self.hold_up.looked_at + DOUBT_INTERVAL {
+            return Ok(());
+        }
+        self.hold_up.looked_at = self.hold_up.waited;
+        let doubt = self.journal.in_doubt()?.first().map(|doubt| doubt.token);
+        if doubt.is_some() {
+            match source.fence() {
+                // The writer that holds the lock settles it by committing, or else the next try.
+                Err(error) if error.kind() == ErrorKind::Unavailable => {}
+                fenced => fenced?,
+            }
+        }
+        if self.hold_up.waited >= PATIENCE && !self.hold_up.is_reported {
+            self.hold_up.is_reported = true;
+            let reason = match doubt {
+                Some(token) => format!(
+                    "the transaction with token {token} is in doubt, until the host says whether \
+                     it committed"
+                ),
+                None => "a writer has prepared a transaction, and has not ended it".to_owned(),
+            };
+            self.progress.report(Event::Waiting { reason });
+        }
+        Ok(())
+    }
+}
