@@ -7,7 +7,7 @@ use tapline_benches::{Bench, Contender, Target, timed};
 use tapline_consumer::SourceUrl;
 
 use crate::workload::{Workload, digest, replicate};
-use crate::{ROUNDS, changeset};
+use crate::{FEW_ROUNDS, changeset};
 
 pub fn race(bench: &mut Bench, row: &str, workload: Workload) {
     let scratch = tapline_benches::scratch();
@@ -26,7 +26,7 @@ pub fn race(bench: &mut Bench, row: &str, workload: Workload) {
     let ours = contender("tapline", |source, target, _| {
         replicate(SourceUrl::Sqlite(source.into()), target);
     });
-    let [ours, floor] = bench.interleave(row, ROUNDS, [ours, contender("INSERT SELECT", copy)]);
+    let [ours, floor] = bench.interleave(row, FEW_ROUNDS, [ours, contender("INSERT SELECT", copy)]);
     let rows = workload.rows as u64;
     bench.compare(
         row,

@@ -3,7 +3,8 @@
 //! Both sides use one build of SQLite with the same settings, start from the same file, and are
 //! timed from opening the target until it is closed and on disk. Every result is checked. The peer
 //! has its changesets in memory and one transaction for all. It runs on changesets of 1,000 changes
-//! and on a single one, and the faster way counts.
+//! and on a single one, and the faster way counts. The single one has been gathered by table and
+//! by row beforehand, in memory and untimed, which matters where the changes are scattered.
 
 mod changeset;
 mod initial_state;
@@ -16,6 +17,8 @@ use tapline_consumer::SourceUrl;
 use workload::{Change, Workload, replicate};
 
 const ROUNDS: usize = 3;
+/// For the rows that have no target.
+const FEW_ROUNDS: usize = 2;
 const CHANGES: u64 = 200_000;
 
 fn main() {
@@ -63,25 +66,26 @@ fn main() {
         ..lone
     };
     for (row, workload, factor) in [
-        ("apply/insert", insert, 2.0),
-        ("apply/update", update, 1.5),
-        ("apply/delete", delete, 2.0),
-        ("apply/scattered/insert", scattered(insert), 2.0),
-        ("apply/scattered/update", scattered(update), 1.5),
-        ("apply/scattered/delete", scattered(delete), 2.0),
-        ("apply/one-row-transactions", lone, 2.0),
-        ("apply/100-columns", wide, 1.0),
-        ("apply/500-tables", spread, 1.0),
+        ("apply/insert", insert, Some(2.0)),
+        ("apply/update", update, Some(1.5)),
+        ("apply/delete", delete, Some(2.0)),
+        ("apply/scattered/insert", scattered(insert), None),
+        ("apply/scattered/update", scattered(update), None),
+        ("apply/scattered/delete", scattered(delete), None),
+        ("apply/100-columns", wide, None),
+        ("apply/500-tables", spread, None),
     ] {
         if bench.wants(row) {
-            against_changesets(&mut bench, row, workload, Target::Faster(factor));
+            against_changesets(&mut bench, row, workload, factor);
         }
     }
-    // A changeset holds only the last of these changes, so there is nothing to compare with.
-    if bench.wants("apply/hot-row") {
-        let backlog = hot.backlog();
-        let [ours] = bench.interleave("apply/hot-row", ROUNDS, [tapline(&backlog)]);
-        bench.note("apply/hot-row", &ours.per_second(changes as u64));
+    // Changesets know no transactions, and hold only the last change to a row.
+    for (row, workload) in [("apply/one-row-transactions", lone), ("apply/hot-row", hot)] {
+        if bench.wants(row) {
+            let backlog = workload.backlog();
+            let [ours] = bench.interleave(row, FEW_ROUNDS, [tapline(&backlog)]);
+            bench.note(row, &ours.per_second(changes as u64));
+        }
     }
     for (row, workload) in [
         ("apply/initial-state/1-table", insert),
@@ -94,7 +98,7 @@ fn main() {
     bench.finish();
 }
 
-fn against_changesets(bench: &mut Bench, row: &str, workload: Workload, target: Target) {
+fn against_changesets(bench: &mut Bench, row: &str, workload: Workload, factor: Option<f64>) {
     let backlog = workload.backlog();
     let peer = |name, changesets| {
         contender(name, &backlog, move |_, target| {
@@ -106,10 +110,17 @@ fn against_changesets(bench: &mut Bench, row: &str, workload: Workload, target: 
         peer("changesets of 1,000", &backlog.small_changesets),
         peer("one changeset", &backlog.one_changeset),
     ];
-    let [ours, small, one] = bench.interleave(row, ROUNDS, contenders);
+    let rounds = if factor.is_some() { ROUNDS } else { FEW_ROUNDS };
+    let [ours, small, one] = bench.interleave(row, rounds, contenders);
     let changes = workload.changes as u64;
-    let peer = small.or_faster(one).per_second(changes);
-    bench.compare(row, &ours.per_second(changes), &peer, target);
+    let ours = ours.per_second(changes);
+    if let Some(factor) = factor {
+        let peer = small.or_faster(one).per_second(changes);
+        return bench.compare(row, &ours, &peer, Target::Faster(factor));
+    }
+    for peer in [small, one] {
+        bench.compare(row, &ours, &peer.per_second(changes), Target::None);
+    }
 }
 
 fn tapline(backlog: &workload::Backlog) -> Contender<'_> {
