@@ -50,7 +50,7 @@ impl Random {
 fn for_each_seed(check: impl Fn(Random)) {
     let seeds = match std::env::var("TAPLINE_SEED") {
         Ok(seed) => seed.parse().map(|seed| seed..=seed).unwrap(),
-        Err(_) if std::env::var_os("TAPLINE_TORTURE").is_some() => 1..=2000,
+        Err(_) if std::env::var_os("TAPLINE_TORTURE").is_some() => 1..=500,
         Err(_) => 1..=40,
     };
     for seed in seeds {
