@@ -105,11 +105,13 @@ fn a_consumer_that_dies_in_its_own_fence_settles_both_later() {
 fn it_is_settled_when_the_journal_is_full() {
     const LARGE: &str = "INSERT INTO item(name) VALUES (zeroblob(20000));\n";
     const SMALL: &str = "INSERT INTO item(name) VALUES (NULL);\n";
-    let script = format!(
-        "PRAGMA synchronous = OFF;\n{}{}",
-        LARGE.repeat(300),
-        SMALL.repeat(50_000)
-    );
+    let script = |large, small| {
+        format!(
+            "PRAGMA synchronous = OFF;\n{}{}",
+            LARGE.repeat(large),
+            SMALL.repeat(small)
+        )
+    };
     let rows = |scratch: &Scratch, database| {
         scratch
             .plain_sql(database, "SELECT count(*) - 2 FROM item")
@@ -129,14 +131,16 @@ fn it_is_settled_when_the_journal_is_full() {
         scratch
     };
     each_case(|mode, point, survives| {
-        // A rehearsal finds the last transaction that fits.
-        let rehearsal = with_little_room(mode);
-        assert_mentions(&rehearsal.try_write(&script).stderr, &["size limit"]);
-        let fitting = rows(&rehearsal, SHOP);
-        assert!(
-            fitting > 300,
-            "the journal was full before the small transactions began"
-        );
+        // Rehearsals find how many large transactions fit, and then the last small one that does.
+        let rehearse = |script: &str| {
+            let rehearsal = with_little_room(mode);
+            assert_mentions(&rehearsal.try_write(script).stderr, &["size limit"]);
+            rows(&rehearsal, SHOP)
+        };
+        let large = rehearse(&script(1000, 0)) - 1;
+        let script = script(large, 50_000);
+        let fitting = rehearse(&script);
+        assert!(fitting > large, "no small transaction fitted");
 
         let scratch = with_little_room(mode);
         die_at(&scratch, point, fitting, &script);

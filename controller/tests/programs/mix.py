@@ -21,6 +21,14 @@ class Mix:
     def __init__(self, seed):
         self.random = random.Random(seed)
 
+    def settings(self):
+        yield "setting", "PRAGMA foreign_keys = ON", []
+        yield (
+            "setting",
+            f"PRAGMA synchronous = {self.random.choice(['OFF', 'OFF', 'NORMAL', 'FULL'])}",
+            [],
+        )
+
     def value(self):
         if self.random.random() < 0.02:
             return self.random.randbytes(self.random.randrange(100_000))
@@ -211,7 +219,6 @@ def literal(value):
 
 
 def print_script(transactions):
-    print("PRAGMA foreign_keys = ON;")
     for transaction in transactions:
         for _, sql, parameters in transaction:
             print(sql.replace("?", "{}").format(*map(literal, parameters)) + ";")
@@ -221,7 +228,6 @@ def run(transactions, database, extension):
     connection = sqlite3.connect(database, timeout=120, isolation_level=None)
     connection.enable_load_extension(True)
     connection.load_extension(extension)
-    connection.execute("PRAGMA foreign_keys = ON")
     took_effect = set()
     for transaction in transactions:
         for kind, sql, parameters in transaction:
@@ -239,7 +245,7 @@ def run(transactions, database, extension):
 
 def main(seed, count, *destination):
     mix = Mix(int(seed))
-    transactions = (mix.transaction() for _ in range(int(count)))
+    transactions = [mix.settings()] + [mix.transaction() for _ in range(int(count))]
     if destination:
         run(transactions, *destination)
     else:
