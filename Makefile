@@ -1,5 +1,6 @@
 # make          tapline, libtapline.so, libtapline.a and libtapline_sqlite.so, in target/release
 # make demo     the whole path on SQLite, in a scratch folder
+# make demo-nucleus  an Adabas-style database in C feeds SQL tables, and survives a kill
 # make test     all tests; installs the system packages that they lack
 # make torture  the crash and size tests at full length
 # make bench    every figure beside its target; ONLY="journal --quick nosync/10" for one row
@@ -8,7 +9,7 @@
 RELEASE := target/release
 WORKSPACES := $(wildcard Cargo.toml benches/Cargo.toml fuzz/Cargo.toml)
 
-.PHONY: all command libraries libtapline libtapline_sqlite demo test torture bench lint clean
+.PHONY: all command libraries libtapline libtapline_sqlite demo demo-nucleus test torture bench lint clean
 .NOTPARALLEL:
 
 all: command libraries
@@ -30,6 +31,13 @@ libtapline_sqlite:
 
 demo: command
 	$(RELEASE)/tapline demo
+
+demo-nucleus: command libtapline $(RELEASE)/nucleus
+	scripts/demo-nucleus $(RELEASE)
+
+$(RELEASE)/nucleus: $(wildcard capi-tests/nucleus/*) include/tapline.h
+	mkdir -p $(@D)
+	$(CC) -std=gnu11 -D_GNU_SOURCE -O2 -Wall -Wextra -Iinclude $(filter %.c,$^) -pthread -ldl -o $@
 
 test:
 	@scripts/install-packages test

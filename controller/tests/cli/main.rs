@@ -8,6 +8,7 @@ mod damage;
 mod doubt;
 mod history;
 mod journal_commands;
+mod nucleus;
 mod scans;
 mod schema;
 mod space;

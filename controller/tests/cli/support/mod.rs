@@ -1,6 +1,7 @@
 //! What the tests share.
 
 mod compare;
+mod nucleus;
 mod process;
 mod programs;
 mod random;
@@ -10,8 +11,9 @@ mod scratch;
 use std::time::{Duration, Instant};
 
 pub use compare::open;
+pub use nucleus::Nucleus;
 pub use process::{Process, Ran};
-pub use programs::{PYTHON, Recorder, compiled, extension, program};
+pub use programs::{PYTHON, Recorder, compiled, compiled_from, extension, library, program};
 pub use random::{Random, seed};
 pub use replication::{Events, Replication};
 pub use scratch::{COPY, SHOP, Scratch};

@@ -10,7 +10,7 @@ use super::{Process, Scratch};
 pub const PYTHON: &str = "/usr/bin/python3";
 
 /// Cargo builds a dependency's cdylib beside the test binary.
-fn library(name: &str) -> PathBuf {
+pub fn library(name: &str) -> PathBuf {
     std::env::current_exe().unwrap().with_file_name(name)
 }
 
@@ -26,6 +26,10 @@ pub fn program(name: &str) -> PathBuf {
 
 /// Compiles `tests/programs/NAME.c`. Call it once for each program.
 pub fn compiled(name: &str, flags: &[&str]) -> PathBuf {
+    compiled_from(name, &[program(&format!("{name}.c"))], flags)
+}
+
+pub fn compiled_from(name: &str, inputs: &[PathBuf], flags: &[&str]) -> PathBuf {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
     // Another run of the tests may be using the last one.
     let draft = folder.join(format!("{name}.{}", std::process::id()));
@@ -38,14 +42,7 @@ pub fn compiled(name: &str, flags: &[&str]) -> PathBuf {
         "-Werror",
         concat!("-I", env!("CARGO_MANIFEST_DIR"), "/../include"),
     ]);
-    Process::run(
-        cc.arg(program(&format!("{name}.c")))
-            .args(flags)
-            .arg("-o")
-            .arg(&draft),
-        "",
-    )
-    .succeeded();
+    Process::run(cc.args(inputs).args(flags).arg("-o").arg(&draft), "").succeeded();
     std::fs::rename(draft, folder.join(name)).unwrap();
     folder.join(name)
 }

@@ -18,6 +18,10 @@ pub trait Bank {
     const CRASH_POINTS: &[&str];
     /// A change to the target that only a reload would undo, and its opposite.
     const TRIPWIRE: [&str; 2];
+    /// How many writer processes run at once. 1 is a server, which has its source to itself.
+    const WRITERS: usize = 3;
+    /// How far an initial state may get between two kills, so that a table is left for the last.
+    const LOAD_PASSES: u32 = 2;
 
     /// Makes the source, and returns its folder and its URL.
     fn open(&self) -> (Scratch, &'static str);
@@ -26,11 +30,13 @@ pub trait Bank {
     /// It must come to `crash_point`, if there is one.
     fn writer(&self, scratch: &Scratch, random: &mut Random, crash_point: Option<&str>) -> Command;
 
+    /// Starts and stops a server that has been killed, since only it can settle what is in doubt.
+    fn restart(&self, _scratch: &Scratch) {}
+
     /// Compares the source with the target, without tapline's help.
     fn difference(&self, scratch: &Scratch) -> Result<(), String>;
 }
 
-const WRITERS: usize = 3;
 const JOURNAL_POINTS: [&str; 10] = [
     "append-locked",
     "append-torn",
@@ -179,6 +185,9 @@ impl<'a, B: Bank> Round<'a, B> {
     fn strike(&mut self, blow: Blow) {
         match blow {
             Blow::WriterAt(point) => {
+                if B::WRITERS == 1 {
+                    self.kill_writers();
+                }
                 let pass = if point.starts_with("segment") {
                     1
                 } else {
@@ -203,7 +212,7 @@ impl<'a, B: Bank> Round<'a, B> {
                 Events::of(&self.consumer_dies_at(point, pass)).assert_no_load();
             }
             Blow::AnyWriter => {
-                let writer = self.random.usize(..WRITERS);
+                let writer = self.random.usize(..B::WRITERS);
                 if self.random.u8(..4) > 0 {
                     self.writers[writer].wait_for_output("working");
                 }
@@ -230,7 +239,7 @@ impl<'a, B: Bank> Round<'a, B> {
             (TARGET_POINTS[1], 2),
             (LOAD_POINT, 1),
         ] {
-            let pass = self.random.u32(1..=most_passes);
+            let pass = self.random.u32(1..=B::LOAD_PASSES.min(most_passes));
             self.consumer_dies_at(point, pass);
         }
         let mut consumer = Replication::start_from(&self.scratch, self.source).0;
@@ -241,6 +250,7 @@ impl<'a, B: Bank> Round<'a, B> {
     fn let_the_consumer_finish_alone(&mut self) {
         self.start_consumer();
         self.kill_writers();
+        self.bank.restart(&self.scratch);
         self.scratch.plain_sql(COPY, B::TRIPWIRE[1]);
         let mut replication = Replication(self.consumer.take().unwrap());
         replication.0.wait_for_output("caught_up");
@@ -258,7 +268,7 @@ impl<'a, B: Bank> Round<'a, B> {
 
     fn start_writers(&mut self) {
         self.writers.iter_mut().for_each(Process::assert_running);
-        while self.writers.len() < WRITERS {
+        while self.writers.len() < B::WRITERS {
             self.writers.push(Process::start(&mut self.bank.writer(
                 &self.scratch,
                 self.random,

@@ -2,5 +2,6 @@
 
 mod auditor;
 mod kills;
+mod nucleus_bank;
 mod size;
 mod sqlite_bank;
