@@ -55,10 +55,14 @@ impl Failure {
 
 impl From<tapline_consumer::Error> for Failure {
     fn from(error: tapline_consumer::Error) -> Self {
+        let passes = error.kind() == ErrorKind::Unavailable;
+        let next_step = error
+            .next_step()
+            .or(passes.then_some("run the command again when it is free"));
         Self {
             kind: Kind::Consumer(error.kind()),
             message: error.to_string(),
-            next_step: error.next_step().map(str::to_owned),
+            next_step: next_step.map(str::to_owned),
         }
     }
 }

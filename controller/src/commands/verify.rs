@@ -17,7 +17,7 @@ Examples:
   tapline verify sqlite:shop.db sqlite:copy.db
   tapline verify sqlite:shop.db sqlite:copy.db --tables 'invoice*' --json")]
 pub struct Arguments {
-    /// sqlite:PATH
+    /// sqlite:PATH, or journal:DIR for a running C host that offers scans
     source: String,
 
     /// sqlite:PATH
