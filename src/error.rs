@@ -49,6 +49,13 @@ impl Error {
         self.0.0
     }
 
+    pub(crate) fn out_of_memory(_: std::collections::TryReserveError) -> Self {
+        Self::new(
+            ErrorKind::Limit,
+            "there is not enough memory to record the change",
+        )
+    }
+
     pub(crate) fn io(action: &str, path: &Path, cause: &io::Error) -> Self {
         use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
         let kind = match cause.kind() {

@@ -26,8 +26,28 @@ const TEXT: u8 = 6;
 const BLOB: u8 = 7;
 /// From here on, a tag is a text whose length is the tag less this.
 const SHORT_TEXT: u8 = 128;
+/// A tag and a number.
+const LONGEST_HEAD: usize = 9;
 
 impl Value<'_> {
+    /// As [`encode`](Self::encode), for hosts: a long value that finds no memory is an error.
+    #[inline]
+    pub fn try_encode(self, row: &mut Vec<u8>) -> Result<()> {
+        let bytes = if let Self::Text(bytes) | Self::Blob(bytes) = self {
+            bytes.len()
+        } else {
+            0
+        };
+        if row.capacity() - row.len() < bytes + LONGEST_HEAD {
+            // Doubling the room for a huge value would ask for far more than is needed.
+            let spare = row.len().clamp(LONGEST_HEAD, 1 << 20);
+            row.try_reserve_exact(bytes + spare)
+                .map_err(Error::out_of_memory)?;
+        }
+        self.encode(row);
+        Ok(())
+    }
+
     /// Appends the value to a row. Equal values give equal bytes.
     #[inline(always)]
     pub fn encode(self, row: &mut Vec<u8>) {

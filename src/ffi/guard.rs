@@ -7,14 +7,21 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Once;
 
 use super::status::{TAPLINE_OK, status_of};
+use crate::sys::os::Uncancellable;
 use crate::{Error, ErrorKind, Result};
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
 }
 
-#[inline(always)]
 pub fn guard(call: impl FnOnce() -> Result<()>) -> c_int {
+    let _uncancellable = Uncancellable::new();
+    guard_hot(call)
+}
+
+/// For a writer's calls, which defer cancellation themselves where they need to.
+#[inline(always)]
+pub fn guard_hot(call: impl FnOnce() -> Result<()>) -> c_int {
     match catch(call) {
         Ok(()) => TAPLINE_OK,
         Err(error) => report(&error),

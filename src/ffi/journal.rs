@@ -79,7 +79,8 @@ pub unsafe extern "C" fn tapline_open(
 /// Closes the journal and frees it, whatever the status, except for TAPLINE_STATE: close its
 /// writers first. It syncs unsynced commits that had no token, so that a reboot leaves no gap.
 ///
-/// A host may also exit without closing anything.
+/// A host may also exit without closing anything. If it made such commits, the next reboot counts
+/// as a gap.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tapline_close(journal: *mut tapline_journal) -> c_int {
     // SAFETY: The pointer is NULL or from `tapline_open`, and is not used again.

@@ -18,6 +18,8 @@
  * - A forked child cannot use its parent's journals and writers: every call answers TAPLINE_FORKED,
  *   closing included. It may open the journal itself.
  * - After TAPLINE_FAILED nothing is written until every process has closed the journal.
+ * - If malloc fails for a few kilobytes, the process aborts. A larger need is a status.
+ * - pthread_cancel takes effect after a call, not in it.
  * - No call may be made from a signal handler. tapline installs no handler and prints nothing. A
  *   busy journal has one thread, which blocks all signals. dlclose leaves the library loaded.
  *

@@ -27,7 +27,8 @@ pub const TAPLINE_IO: c_int = -9;
 /// A file of the journal is damaged. `tapline journal check` shows the way forward.
 pub const TAPLINE_DAMAGED: c_int = -10;
 /// A limit is exceeded: 1 GiB in a record or row; 32,767 columns; 1,024 bytes in a name; 4,096
-/// prepared transactions; 1,048,576 definitions, writers or savepoints.
+/// prepared transactions; 1,048,576 definitions, writers or savepoints. Or a large row or
+/// transaction found no memory.
 pub const TAPLINE_LIMIT: c_int = -11;
 /// A sync has failed. Close the journal in every process, and open it again.
 pub const TAPLINE_FAILED: c_int = -12;

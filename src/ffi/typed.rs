@@ -6,6 +6,7 @@ use super::argument::{null, optional_bytes, optional_text, text};
 use super::writer::{change, tapline_writer};
 use crate::error::fail;
 use crate::limits::MAX_COLUMNS;
+use crate::sys::os::Uncancellable;
 use crate::writer::check_image;
 use crate::{Column, Definition, Layout, Operation, Result, Table, Value};
 
@@ -58,6 +59,7 @@ pub unsafe extern "C" fn tapline_define_table(
     // SAFETY: Each pointer is NULL or valid, and `columns` has `count` elements.
     unsafe {
         change(writer, |tapline_writer { writer, .. }| {
+            let _uncancellable = Uncancellable::new();
             if columns.is_null() {
                 return Err(null("columns"));
             }
@@ -216,7 +218,7 @@ pub(super) unsafe fn encode(
                 kind => fail!(Invalid, "{name}[{index}] cannot be of kind {kind}"),
             }
         };
-        value.encode(rows);
+        value.try_encode(rows)?;
     }
     Ok(start..rows.len())
 }

@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_int, c_void};
 
 use super::argument::{borrow, bytes, null, optional_bytes, optional_text, output};
-use super::guard::{catch, guard};
+use super::guard::{catch, guard, guard_hot};
 use super::journal::{durability, tapline_journal};
 use crate::error::fail;
 use crate::{Definition, ErrorKind, Result, Savepoint, Writer};
@@ -24,7 +24,7 @@ unsafe fn with_writer(
     pointer: *mut tapline_writer,
     call: impl FnOnce(&mut tapline_writer) -> Result<()>,
 ) -> c_int {
-    guard(|| {
+    guard_hot(|| {
         // SAFETY: As required above.
         let handle = unsafe { pointer.as_mut() }.ok_or_else(|| null("writer"))?;
         if handle.has_panicked {
@@ -288,7 +288,8 @@ pub unsafe extern "C" fn tapline_prepare(
 /// is on disk when this returns; all who commit at that time share one sync.
 ///
 /// After a failure, repeat the call or call tapline_bt: no change is taken until then. Nothing was
-/// committed, except on TAPLINE_IN_DOUBT, where only the sync is missing and BT comes too late.
+/// committed, with two exceptions. On TAPLINE_IN_DOUBT only the sync is missing, and BT comes too
+/// late. On TAPLINE_FAILED the disk may hold the transaction after all; tapline_resume finds out.
 /// If the host has committed a prepared transaction, never back it out: repeat the ET, or close
 /// the writer and resolve it.
 #[unsafe(no_mangle)]

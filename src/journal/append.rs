@@ -13,6 +13,7 @@ use super::pieces::PieceWriter;
 use super::segment::Segment;
 use crate::position::Offset;
 use crate::sys::os;
+use crate::sys::os::Uncancellable;
 use crate::{ErrorKind, GapCause, Position, Result, crash_point};
 
 /// A handle that has appended this much readies segments ahead, in a thread of its own.
@@ -79,6 +80,7 @@ impl Core {
         need: Need,
         mut must_roll: bool,
     ) -> Result<Appender<'a>> {
+        let _uncancellable = Uncancellable::new();
         let mut next: Option<Arc<Segment>> = None;
         let started_in = self.control.tail().segment();
         loop {

@@ -15,7 +15,7 @@ use super::{Core, Journal};
 use crate::error::{During, fail};
 use crate::limits::MAX_TABLES;
 use crate::sys::{lock, os};
-use crate::{Definition, Result, Table};
+use crate::{Definition, ErrorKind, Result, Table};
 
 const CURRENT: &str = "current";
 
@@ -32,7 +32,12 @@ impl Journal {
     /// Makes a definition current in a transaction of its own, unless it is.
     pub fn define(&self, table: &Table) -> Result<()> {
         let definition = self.store(table)?;
-        if self.core.current_definition(table.number)? == Some(definition) {
+        // One that cannot be read is replaced.
+        if self
+            .core
+            .current_definition(table.number)
+            .is_ok_and(|current| current == Some(definition))
+        {
             return Ok(());
         }
         let mut writer = self.writer()?;
@@ -91,6 +96,18 @@ impl Core {
         Ok(())
     }
 
+    pub(super) fn remove_damaged_definitions(&self) -> Result<()> {
+        let folder = self.catalog();
+        for file in fs::read_dir(&folder).during("list", &folder)? {
+            let path = file.during("list", &folder)?.path();
+            if read(&path).is_err_and(|error| error.kind() == ErrorKind::Damaged) {
+                fs::remove_file(&path).during("remove", &path)?;
+            }
+        }
+        self.control.live.rare.catalog_version.fetch_add(1, SeqCst);
+        self.sync_names(&folder)
+    }
+
     /// The id is the stored form's checksum, or the next that no other definition has.
     fn store(&self, bytes: &[u8]) -> Result<u32> {
         let unsynced = &self.control.live.rare.definitions_unsynced;
@@ -99,10 +116,13 @@ impl Core {
             let path = self.definition_path(id);
             match if_found(fs::read(&path)).during("read", &path)? {
                 None => self.write_definition(&path, bytes)?,
+                Some(stored) if stored != bytes && Table::from_bytes(&stored).is_none() => {
+                    if_found(fs::remove_file(&path)).during("replace", &path)?;
+                }
                 Some(stored) if stored != bytes => id = id.wrapping_add(1),
                 // Its writer may have died before the sync.
                 Some(_) if unsynced.load(SeqCst) > 0 => {
-                    return sync_folder(&self.catalog()).map(|()| id);
+                    return self.sync_names(&self.catalog()).map(|()| id);
                 }
                 Some(_) => return Ok(id),
             }
@@ -124,7 +144,7 @@ impl Core {
             .during("write", path)?;
         unsynced.fetch_add(1, SeqCst);
         count.0.fetch_add(draft.publish(path)?.into(), Relaxed);
-        sync_folder(&self.catalog())?;
+        self.sync_names(&self.catalog())?;
         unsynced.fetch_sub(1, SeqCst);
         Ok(())
     }
@@ -176,7 +196,7 @@ impl Core {
                 .during("write", &path)?;
             self.control.live.rare.catalog_version.fetch_add(1, SeqCst);
         }
-        sync_folder(&self.catalog())
+        self.sync_names(&self.catalog())
     }
 
     /// Leaves these tables with no current definition, for while it is not known which is right.
@@ -186,6 +206,6 @@ impl Core {
             let path = self.current_path(definition.number);
             if_found(fs::remove_file(&path)).during("remove", &path)?;
         }
-        sync_folder(&self.catalog())
+        self.sync_names(&self.catalog())
     }
 }

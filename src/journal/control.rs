@@ -17,7 +17,7 @@ use super::protocol::Protocol;
 use crate::error::{During, fail};
 use crate::limits::{MAX_CONSUMER_NAME, MAX_CONSUMERS, MAX_PREPARED};
 use crate::position::Offset;
-use crate::{JournalId, Position, Result};
+use crate::{Error, ErrorKind, JournalId, Position, Result};
 
 pub const FORMAT: u32 = 1;
 const MAGIC: [u8; 8] = *b"tapline\n";
@@ -188,7 +188,19 @@ impl Control {
     }
 
     pub fn first_segment(&self) -> u32 {
-        self.lasting.first_segment.get().max(1) as u32
+        self.stored_first_segment().unwrap_or(1)
+    }
+
+    /// `None` in a new or damaged file. Files are deleted on this word, so it carries a check.
+    pub fn stored_first_segment(&self) -> Option<u32> {
+        let word = self.lasting.first_segment.get();
+        ((word >> 32) as u32 == !(word as u32)).then_some(word as u32)
+    }
+
+    pub fn set_first_segment(&self, number: u32) {
+        self.lasting
+            .first_segment
+            .set(u64::from(!number) << 32 | u64::from(number));
     }
 
     /// Exact only under the append lock.
@@ -255,10 +267,15 @@ impl Identity {
             {
                 Ok(identity)
             }
-            _ => fail!(
-                Damaged,
-                "{name} is damaged: delete the journal's folder and reload"
-            ),
+            _ => Err(damaged(path)),
         }
     }
+}
+
+pub fn damaged(path: &Path) -> Error {
+    let message = format!(
+        "{} is damaged: delete the journal's folder and reload",
+        path.display()
+    );
+    Error::new(ErrorKind::Damaged, message)
 }

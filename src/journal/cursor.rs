@@ -43,10 +43,6 @@ impl Cursor {
                     next,
                 });
             }
-            // Within an epoch nothing is ever written twice.
-            if position.epoch == core.control.live.epoch.get() {
-                return Err(core.bad_frame(offset));
-            }
         }
         let journal = core.folder.path.display();
         fail!(

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, ErrorKind::AlreadyExists, ErrorKind::NotFound};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
@@ -112,7 +113,10 @@ impl Access {
         let path = folder.join(Entry::Draft { handle, nonce }.name());
         let mut options = File::options();
         options.read(true).write(true).create_new(true).mode(0o600);
-        let file = options.open(&path).during("create", &path)?;
+        let file = options
+            .open(&path)
+            .and_then(off_standard_streams)
+            .during("create", &path)?;
         let draft = Draft { file, path };
         self.grant(&draft.file, false)
             .during("set the permissions of", &draft.path)?;
@@ -141,6 +145,24 @@ impl Drop for Draft {
         // What is left behind is swept up later.
         let _ = fs::remove_file(&self.path);
     }
+}
+
+/// Keeps clear of a standard stream that the host has closed, and may yet write to or replace.
+fn off_standard_streams(file: File) -> io::Result<File> {
+    if file.as_raw_fd() <= libc::STDERR_FILENO {
+        file.try_clone()
+    } else {
+        Ok(file)
+    }
+}
+
+/// For a file that is written or kept open.
+pub fn open_file(path: &Path, write: bool) -> io::Result<File> {
+    File::options()
+        .read(true)
+        .write(write)
+        .open(path)
+        .and_then(off_standard_streams)
 }
 
 pub fn sync_folder(path: &Path) -> Result<()> {
@@ -214,7 +236,7 @@ impl Folder {
         let rewrite = || {
             let mut reader = File::open(&path)?;
             os::check_file_size(reader.metadata()?.len())?;
-            let mut writer = File::options().write(true).open(&path)?;
+            let mut writer = open_file(&path, true)?;
             // As plain streams, or the kernel would be asked to copy a range onto itself.
             io::copy(
                 &mut reader as &mut dyn io::Read,

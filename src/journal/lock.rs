@@ -7,6 +7,7 @@ use super::protocol::{Held, ORPHANED};
 use crate::Result;
 use crate::error::fail;
 use crate::sys::futex;
+use crate::sys::os::Uncancellable;
 
 /// An append takes tens of nanoseconds. Staying away for many of them lets the holder keep the
 /// cache lines and do several in a row, which is faster for all than taking turns.
@@ -59,6 +60,7 @@ impl Core {
 
     #[cold]
     fn wait_for_lock(&self) -> Result<Held> {
+        let _uncancellable = Uncancellable::new();
         let protocol = &self.control.live.protocol;
         for spins in SPINS.into_iter().chain((0..YIELDS).map(|_| 0)) {
             (0..spins).for_each(|_| std::hint::spin_loop());

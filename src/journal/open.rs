@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use super::control::{Control, Identity};
-use super::folder::{Access, CONTROL, Entry, Folder, if_found};
+use super::control::{self, Control, Identity};
+use super::folder::{Access, CONTROL, Entry, Folder, if_found, open_file};
 use super::frame::Salt;
 use super::protocol::ORPHANED;
 use super::{Core, Journal, Presence};
@@ -59,6 +59,7 @@ impl Journal {
             reader_wakeups: Default::default(),
         });
         let _hold = core.join(incarnation(&metadata)?)?;
+        core.check_control()?;
         let scannable = &core.control.lasting.scannable;
         if options.takes_orders {
             core.offer_to_take_orders()?;
@@ -77,7 +78,7 @@ impl Journal {
 
 fn open_control(dir: &Path, options: &Options) -> Result<File> {
     let (path, name) = (dir.join(CONTROL), dir.display());
-    let open = || match if_found(File::options().read(true).write(true).open(&path)) {
+    let open = || match if_found(open_file(&path, true)) {
         Err(cause) if cause.kind() == std::io::ErrorKind::NotADirectory => {
             fail!(
                 NotAJournal,
@@ -174,6 +175,13 @@ impl Core {
             stamp.store(incarnation, SeqCst);
         }
         self.hold(self.handle)
+    }
+
+    fn check_control(&self) -> Result<()> {
+        match self.control.stored_first_segment() {
+            Some(first) if first <= self.control.tail().segment() => Ok(()),
+            _ => Err(control::damaged(&self.folder.path.join(CONTROL))),
+        }
     }
 
     fn hold(&self, byte: u64) -> Result<Hold> {

@@ -8,7 +8,7 @@ use super::append::Purpose;
 use super::folder::Entry;
 use super::segment::{MAX_SEGMENT_BYTES, MIN_SEGMENT_BYTES, Segment};
 use crate::Result;
-use crate::error::During;
+
 use crate::sys::{lock, os};
 
 /// Filling a segment for durable commits holds up their syncs, so it is kept short.
@@ -86,7 +86,6 @@ impl Core {
     }
 
     fn segment_bytes(&self, for_sync: bool, is_busy: bool) -> Result<u64> {
-        let disk = os::disk(&self.control_file).during("measure the disk of", &self.folder.path)?;
         let ceilings = [
             self.control.live.rare.next_segment_bytes.get(),
             if for_sync {
@@ -100,7 +99,7 @@ impl Core {
                 MAX_CASUAL_SEGMENT_BYTES
             },
             self.size_limit()? / 8,
-            disk.free_bytes / 4,
+            self.disk()?.free_bytes / 4,
             os::max_file_size(),
         ];
         let bytes = ceilings

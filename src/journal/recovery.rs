@@ -8,18 +8,16 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::append::{Need, Purpose};
 use super::cursor::Cursor;
-use super::folder::Entry;
+use super::folder::{CONTROL, Entry};
 use super::frame::{Content, Frame, Outcome, outcome_offset};
 use super::lock::Appender;
 use super::pieces::PieceReader;
 use super::segment::{MIN_SEGMENT_BYTES, Segment};
-use super::{Core, Journal, vouch};
+use super::{Core, Journal, control, vouch};
 use crate::error::fail;
 use crate::position::Offset;
 use crate::sys::os;
 use crate::{ErrorKind, GapCause, Result};
-
-const CHUNK_BYTES: usize = 64 << 10;
 
 enum Found {
     NewJournal,
@@ -126,6 +124,13 @@ impl Core {
         Ok(on_disk.fold(known, u32::max) + 1)
     }
 
+    /// A creator that died leaves at most the first segment's opening.
+    fn has_frames(&self) -> Result<bool> {
+        let first = if_whole(Cursor::open(self, 1))?;
+        let follows = first.is_some_and(|(mut cursor, _)| cursor.peek(self).is_ok());
+        Ok(follows || self.unused_segment_number()? > 2)
+    }
+
     fn has_its_pieces(&self, frame: &Frame) -> Result<bool> {
         let Some(pieces) = frame.pieces else {
             return Ok(true);
@@ -147,8 +152,11 @@ impl Appender<'_> {
     fn replay(&mut self) -> Result<Found> {
         let (core, lasting) = (self.core, &self.core.control.lasting);
         let (synced, first) = (lasting.synced.get(), core.control.first_segment());
-        if lasting.first_segment.get() == 0 {
-            return Ok(Found::NewJournal);
+        if core.control.stored_first_segment().is_none() {
+            return match lasting.first_segment.get() == 0 && !core.has_frames()? {
+                true => Ok(Found::NewJournal),
+                false => Err(control::damaged(&core.folder.path.join(CONTROL))),
+            };
         }
         let start = synced.segment().max(first);
         let Some((_, opening)) = if_whole(core.opening_of(start))? else {
@@ -215,14 +223,7 @@ impl Appender<'_> {
                 _ => 0,
             };
         }
-        let segment = Segment::open_to_write(core, end.segment())?;
-        for start in (end.byte()..segment.len()).step_by(CHUNK_BYTES) {
-            let chunk = segment.bytes(start..segment.len().min(start + CHUNK_BYTES));
-            let zeros = &[0; CHUNK_BYTES][..chunk.len()];
-            if chunk != zeros {
-                segment.write(start, zeros, true)?;
-            }
-        }
+        Segment::open_to_write(core, end.segment())?.wipe_from(end.byte())?;
         if core.check_failure().is_err() {
             self.write_again(end)?;
         }
@@ -272,10 +273,7 @@ impl Appender<'_> {
             .set(Offset::default());
         self.start_afresh(Arc::new(segment))?;
         control.lasting.synced.set(Offset::new(number, 0));
-        control
-            .lasting
-            .first_segment
-            .set(control.first_segment().into());
+        control.set_first_segment(control.first_segment());
         Ok(())
     }
 }
@@ -302,6 +300,7 @@ impl Journal {
         })?;
         drop(appender);
         core.sync_everything()?;
+        core.remove_damaged_definitions()?;
         core.sweep()
     }
 }

@@ -20,6 +20,11 @@ impl Appender<'_> {
     pub(super) fn roll(&mut self, next: Arc<Segment>) -> Result<()> {
         let (core, tail) = (self.core, self.core.control.tail());
         core.folder.verify()?;
+        if next.bytes(0..HEADER_BYTES) != [0; HEADER_BYTES] {
+            // Copying a backup over the folder leaves later segments of the history that it undoes.
+            next.wipe_from(0)?;
+            core.sync_file(&next.file, &next.path)?;
+        }
         let opening = self.write_opening(&next)?;
         crash_point("segment-opened");
         let ended = Arc::clone(self.segment()?);
@@ -97,7 +102,13 @@ impl Core {
     /// Lets consumers release large transactions without waiting for the segment to fill.
     pub fn roll_if_heavy(&self) -> Result<()> {
         let attached = &self.control.live.rare.attached_bytes;
-        if attached.get() > 0 && attached.get() >= HEAVY_BYTES.min(self.size_limit()? / 8) {
+        let is_heavy =
+            attached.get() > 0 && attached.get() >= HEAVY_BYTES.min(self.size_limit()? / 8);
+        if is_heavy
+            || self
+                .segment_with_last_token(self.control.tail().segment())
+                .is_some()
+        {
             self.make_way(self.lock()?, Need::mark(Purpose::Settling), true)?;
         }
         Ok(())

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use memmap2::Advice;
 
 use super::Core;
-use super::folder::{Entry, if_found};
+use super::folder::{Entry, if_found, open_file};
 use super::frame::{Content, Frame, Opening, Outcome, Salt};
 use crate::error::During;
 use crate::position::Offset;
@@ -20,6 +20,7 @@ use crate::{Error, ErrorKind, Result, crash_point};
 
 pub const MIN_SEGMENT_BYTES: u64 = 1 << 20;
 pub const MAX_SEGMENT_BYTES: u64 = 64 << 20;
+const WIPE_BYTES: usize = 64 << 10;
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 pub struct Segment {
@@ -41,7 +42,7 @@ impl Segment {
 
     fn open(core: &Core, number: u32, write: bool) -> Result<Self> {
         let path = core.folder.path_of(Entry::Segment(number));
-        let opened = if_found(File::options().read(true).write(write).open(&path));
+        let opened = if_found(open_file(&path, write));
         // Checked afterwards, so that the file cannot be another journal's.
         core.folder.verify()?;
         let Some(file) = opened.during("open", &path)? else {
@@ -70,7 +71,7 @@ impl Segment {
     pub fn create(core: &Core, number: u32, bytes: u64) -> Result<Self> {
         let path = core.folder.path_of(Entry::Segment(number));
         core.draft()?.publish(&path)?;
-        let file = File::options().read(true).write(true).open(&path);
+        let file = open_file(&path, true);
         let file = file.during("open", &path)?;
         os::allocate(&file, bytes).during("allocate", &path)?;
         crash_point("segment-created");
@@ -107,12 +108,25 @@ impl Segment {
     #[inline(always)]
     pub fn write(&self, start: usize, bytes: &[u8], for_sync: bool) -> Result<()> {
         if for_sync && may_write_through(start + bytes.len()) {
+            let _uncancellable = os::Uncancellable::new();
             return self
                 .file
                 .write_all_at(bytes, start as u64)
                 .during("write to", &self.path);
         }
         self.mapping.write(start, bytes);
+        Ok(())
+    }
+
+    /// Zeroes whatever is not zero from `start` on.
+    pub fn wipe_from(&self, start: usize) -> Result<()> {
+        for start in (start..self.len()).step_by(WIPE_BYTES) {
+            let chunk = self.bytes(start..self.len().min(start + WIPE_BYTES));
+            let zeros = &[0; WIPE_BYTES][..chunk.len()];
+            if chunk != zeros {
+                self.write(start, zeros, true)?;
+            }
+        }
         Ok(())
     }
 

@@ -64,13 +64,13 @@ impl Journal {
 }
 
 impl Core {
+    pub(super) fn disk(&self) -> Result<os::Disk> {
+        os::disk(&self.control_file).during("measure the disk of", &self.folder.path)
+    }
+
     pub(super) fn size_limit(&self) -> Result<u64> {
         match self.control.lasting.size_limit.get() {
-            0 => {
-                let disk = os::disk(&self.control_file)
-                    .during("measure the disk of", &self.folder.path)?;
-                Ok((disk.total_bytes / DISK_SHARE).max(MIN_SIZE_LIMIT))
-            }
+            0 => Ok((self.disk()?.total_bytes / DISK_SHARE).max(MIN_SIZE_LIMIT)),
             bytes => Ok(bytes),
         }
     }
@@ -96,31 +96,34 @@ impl Core {
     /// Counts `bytes` as used, if need be at the cost of consumers that can reload.
     pub(super) fn claim_space(&self, bytes: u64) -> Result<()> {
         let (used, limit) = (&self.control.live.rare.used_bytes, self.size_limit()?);
-        let claim = || {
+        let claim = |limit: u64| {
             let grown =
                 |used: u64| Some(used + bytes).filter(|grown| bytes == 0 || *grown <= limit);
             used.fetch_update(SeqCst, SeqCst, grown).is_ok()
         };
-        if claim() {
+        // On a crowded disk they give way earlier, and leave the source half of the room.
+        let room = self.disk()?.free_bytes.saturating_add(used.load(SeqCst));
+        let share = limit.min((room / 2).max(MIN_SIZE_LIMIT));
+        if claim(share) {
             return Ok(());
         }
         self.sweep()?;
         let usage = self.recount()?;
-        if let Some(lacking) = (usage.total() + bytes).checked_sub(limit + 1) {
+        let wanted = usage.total() + bytes;
+        if wanted > share {
             let floor = self.lock()?.oldest_segment_to_keep();
-            let mut freed = 0;
-            let mut keep_from = 0;
+            let (mut left, mut keep_from) = (wanted, None);
             // More than is lacking, so that this is not needed again at once.
             for (number, bytes) in usage.segments.range(..floor) {
-                if freed <= lacking + limit / 8 {
-                    (freed, keep_from) = (freed + bytes, number + 1);
+                if left > share - share / 8 {
+                    (left, keep_from) = (left - bytes, Some(number + 1));
                 }
             }
-            if freed > lacking {
-                self.release_before(keep_from, true)?;
+            if let Some(number) = keep_from.filter(|_| left <= limit) {
+                self.release_before(number, true)?;
             }
         }
-        if !claim() {
+        if !claim(limit) {
             let (journal, mib) = (self.folder.path.display(), limit >> 20);
             fail!(
                 Full,
@@ -159,14 +162,9 @@ impl Core {
     /// Releases the segments before `number`, as far as nobody needs them. With `evict`,
     /// consumers that may lose their place do not count.
     pub(super) fn release_before(&self, number: u32, evict: bool) -> Result<()> {
-        let opening = self.opening_of(number).ok().map(|(_, opening)| opening);
         let mut appender = self.lock()?;
         let mut floor = number.min(appender.oldest_undecided_segment().unwrap_or(number));
-        // Recovery must find the last token, which may have been decided after that opening.
-        let last_token_at = self.control.live.last_token_at.get();
-        if opening.is_some_and(|opening| opening.last_token_at < last_token_at) {
-            floor = floor.min(last_token_at.segment());
-        }
+        floor = floor.min(self.segment_with_last_token(number).unwrap_or(number));
         for consumer in self.control.placed_consumers() {
             if !(evict && self.may_evict(consumer)) {
                 floor = floor.min(consumer.segment.get() as u32);
@@ -175,6 +173,17 @@ impl Core {
         appender.keep_from(floor);
         drop(appender);
         self.sweep()
+    }
+
+    /// The earlier segment that recovery needs for the last token, if that was decided only after
+    /// segment `number` was opened.
+    pub(super) fn segment_with_last_token(&self, number: u32) -> Option<u32> {
+        let at = self.control.live.last_token_at.get();
+        let is_news = || {
+            self.opening_of(number)
+                .is_ok_and(|(_, opening)| opening.last_token_at < at)
+        };
+        ((1..number).contains(&at.segment()) && is_news()).then_some(at.segment())
     }
 
     fn may_evict(&self, consumer: &ConsumerSlot) -> bool {
@@ -234,7 +243,7 @@ impl Appender<'_> {
     pub(super) fn keep_from(&mut self, number: u32) {
         let control = &self.core.control;
         if number > control.first_segment() {
-            control.lasting.first_segment.set(number.into());
+            control.set_first_segment(number);
             for consumer in control.placed_consumers() {
                 consumer.lose_place_before(number);
             }

@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::folder::{CONTROL, Entry, if_found};
+use super::folder::{CONTROL, Entry, if_found, open_file};
 use super::{Core, Journal};
 use crate::error::{During, fail};
 use crate::position::Offset;
@@ -68,16 +68,12 @@ impl Core {
             }
         }
         if spans_segments || rare.last_pieces.get() >= from {
-            let folder = &self.folder.path;
-            self.latch(
-                File::open(folder).during("open", folder)?.sync_all(),
-                folder,
-            )?;
+            self.sync_names(&self.folder.path)?;
         }
         let number = end.segment();
         let path = || self.folder.path_of(Entry::Segment(number));
         if last_file.as_ref().is_none_or(|(last, _)| *last != number) {
-            let opened = if_found(File::open(path())).during("open", &path())?;
+            let opened = if_found(open_file(&path(), false)).during("open", &path())?;
             self.folder.verify()?;
             *last_file = opened.map(|file| (number, file));
         }
@@ -115,6 +111,13 @@ impl Core {
         file.map_or(Ok(()), |file| self.sync_file(&file, &path))
     }
 
+    pub(super) fn sync_names(&self, folder: &Path) -> Result<()> {
+        self.latch(
+            File::open(folder).during("open", folder)?.sync_all(),
+            folder,
+        )
+    }
+
     pub(super) fn sync_control(&self) -> Result<()> {
         self.sync_file(&self.control_file, &self.folder.path.join(CONTROL))
     }
@@ -132,6 +135,8 @@ impl Core {
             .lasting
             .failed
             .set(cause.raw_os_error().unwrap_or(libc::EIO) as u64);
+        // The flag should outlast the reboot that often follows. If it cannot, that is no news.
+        let _ = self.control_file.sync_data();
         self.ring();
         self.check_failure()
     }

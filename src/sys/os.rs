@@ -109,3 +109,29 @@ pub fn raise(signal: i32) {
     // SAFETY: The call takes no pointers.
     unsafe { libc::raise(signal) };
 }
+
+unsafe extern "C" {
+    fn pthread_setcancelstate(state: i32, previous: *mut i32) -> i32;
+}
+
+const PTHREAD_CANCEL_DISABLE: i32 = 1;
+
+/// Defers `pthread_cancel` while it lives: unwinding through Rust would abort the host. It costs
+/// nanoseconds, so the hot path takes it only where it turns off towards a system call.
+pub struct Uncancellable(i32);
+
+impl Uncancellable {
+    pub fn new() -> Self {
+        let mut previous = 0;
+        // SAFETY: The pointer is valid for the call.
+        unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut previous) };
+        Self(previous)
+    }
+}
+
+impl Drop for Uncancellable {
+    fn drop(&mut self) {
+        // SAFETY: The pointer is valid for the call.
+        unsafe { pthread_setcancelstate(self.0, &mut 0) };
+    }
+}

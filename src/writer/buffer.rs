@@ -64,7 +64,7 @@ impl Buffer {
 
     /// After an error a part of the change may have been added.
     pub fn push(&mut self, core: &Core, record: &Record<&[u8]>) -> Result<()> {
-        self.borrow_full_size(core);
+        self.borrow_full_size(core)?;
         record.encode(|mut part| {
             while let Some(filling) = part.split_off(..FULL_BYTES - self.frame.len()) {
                 self.frame.extend_from_slice(filling);
@@ -79,14 +79,18 @@ impl Buffer {
         })
     }
 
-    fn borrow_full_size(&mut self, core: &Core) {
+    fn borrow_full_size(&mut self, core: &Core) -> Result<()> {
         if self.set_aside.is_none() {
-            let spare = lock(&core.spare_buffers).pop();
-            let mut large = spare.unwrap_or_else(|| Vec::with_capacity(FULL_BYTES + TRAILER_BYTES));
-            large.clone_from(&self.frame);
+            let mut large = lock(&core.spare_buffers).pop().unwrap_or_default();
+            large.clear();
+            large
+                .try_reserve_exact(FULL_BYTES + TRAILER_BYTES)
+                .map_err(crate::Error::out_of_memory)?;
+            large.extend_from_slice(&self.frame);
             self.set_aside = Some(std::mem::replace(&mut self.frame, large));
             self.limit = FULL_BYTES;
         }
+        Ok(())
     }
 
     /// Keeps `len` bytes of changes. After an error what is left is unusable.

@@ -8,6 +8,7 @@ use crate::journal::append::{Need, Purpose};
 use crate::journal::frame::{Content, Extras, Outcome, Sealed};
 use crate::position::Offset;
 use crate::sys::os;
+use crate::sys::os::Uncancellable;
 use crate::{Durability, ErrorKind, GapCause, Result, crash_point};
 
 impl Writer {
@@ -16,6 +17,7 @@ impl Writer {
     /// `previous_token` is the source's last commit, or zero for no chain. An empty transaction is
     /// a fence, for which even a full journal has room.
     pub fn prepare(&mut self, token: u64, previous_token: u64) -> Result<()> {
+        let _uncancellable = Uncancellable::new();
         self.check_open()?;
         self.is_two_phase = true;
         self.void_prepare()?;
@@ -89,6 +91,7 @@ impl Writer {
     }
 
     fn et_in_general(&mut self, token: u64) -> Result<()> {
+        let _uncancellable = Uncancellable::new();
         self.journal.core.check_process()?;
         if self.stage == Stage::Open && !self.is_two_phase {
             self.reload_resumed_tables().inspect_err(|_| self.fail())?;
@@ -214,6 +217,7 @@ impl Writer {
     /// Backs the transaction out. The writer is idle afterwards even if this fails; a prepared
     /// transaction is then in doubt.
     pub fn bt(&mut self) -> Result<()> {
+        let _uncancellable = Uncancellable::new();
         let core = &self.journal.core;
         core.check_process()?;
         if matches!(self.stage, Stage::Unsynced(_)) && core.check_failure().is_ok() {

@@ -13,6 +13,7 @@ use crate::journal::change::Record;
 use crate::journal::doubt::Prepared;
 use crate::limits::{MAX_IMAGE, MAX_NAME, MAX_SAVEPOINTS, MAX_WRITERS};
 use crate::position::Offset;
+use crate::sys::os::Uncancellable;
 use crate::{Definition, Durability, Journal, Operation, Result};
 
 /// Dropping it backs out an unprepared transaction, and leaves a prepared one in doubt.
@@ -148,6 +149,7 @@ impl Writer {
 
     #[cold]
     fn record_slowly(&mut self, record: Record<&[u8]>) -> Result<()> {
+        let _uncancellable = Uncancellable::new();
         self.check_open()?;
         for image in [record.before, record.after].into_iter().flatten() {
             check_image(image.len())?;
@@ -202,6 +204,7 @@ impl Writer {
 
     /// Drops the changes and savepoints after this one, which stays. A failed change goes too.
     pub fn rollback_to(&mut self, savepoint: Savepoint) -> Result<()> {
+        let _uncancellable = Uncancellable::new();
         self.journal.core.check_process()?;
         if self.stage != Stage::Failed {
             self.check_open()?;

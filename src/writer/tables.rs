@@ -7,6 +7,7 @@ use super::Writer;
 use crate::error::fail;
 use crate::journal::Core;
 use crate::journal::capture::Uncaptured;
+use crate::sys::os::Uncancellable;
 use crate::{Definition, Result};
 
 const RECENT: usize = 16;
@@ -88,6 +89,7 @@ impl Tables {
 
     #[cold]
     fn look_up(&mut self, core: &Core, number: u32) -> Result<Option<Definition>> {
+        let _uncancellable = Uncancellable::new();
         self.refresh(core)?;
         if self.skips(number) {
             return Ok(None);

@@ -197,3 +197,67 @@ fn what_is_no_journal_is_refused_and_left_alone() {
         assert!(fs::read(&control).unwrap() == before);
     }
 }
+
+#[test]
+fn a_damaged_definition_is_replaced_by_defining_it_again_and_dropped_by_discard() {
+    for discard in [false, true] {
+        let original = Scratch::with(&options(Durability::Durable));
+        original.journal.define(&raw_table(1)).unwrap();
+        let copy = original.copy();
+        for file in fs::read_dir(copy.path().join("tables")).unwrap() {
+            flip(&file.unwrap().path(), 3, 0);
+        }
+        let journal = Journal::open(&copy, &Options::default()).unwrap();
+        assert_eq!(kind(journal.check(|_| {})), ErrorKind::Damaged);
+        if discard {
+            journal.discard()
+        } else {
+            journal.define(&raw_table(1))
+        }
+        .unwrap();
+        journal.check(|_| {}).unwrap();
+    }
+}
+
+#[test]
+fn damage_to_the_number_of_the_first_segment_deletes_nothing() {
+    const FIRST_SEGMENT_BYTE: u64 = 512 + 3 * 8;
+    for (zeroed, rebooted) in [(false, false), (false, true), (true, false), (true, true)] {
+        let (scratch, _) = three_synced_segments();
+        let copy = scratch.copy();
+        let folder = if rebooted {
+            copy.path()
+        } else {
+            scratch.folder.path()
+        };
+        let control = folder.join("tapline.control");
+        if zeroed {
+            let file = File::options().write(true).open(control).unwrap();
+            file.write_all_at(&[0; 512], 512).unwrap();
+        } else {
+            flip(&control, FIRST_SEGMENT_BYTE, 1);
+        }
+        assert_eq!(
+            kind(Journal::open(folder, &Options::default())),
+            ErrorKind::Damaged
+        );
+        assert!(segment(folder, 1).exists());
+    }
+}
+
+#[test]
+fn a_backup_copied_over_the_folder_brings_back_nothing_of_the_later_history() {
+    let durable = options(Durability::Durable);
+    let scratch = Scratch::with(&durable);
+    let backup = scratch.copy();
+    (0..300).for_each(|isn| scratch.commit(isn, 10_000).unwrap());
+    let undone = scratch.journal.end().unwrap();
+    drop(scratch.journal);
+    copy_folder(backup.path(), scratch.folder.path());
+
+    let scratch = Scratch::open(scratch.folder, &durable);
+    (1000..1120).for_each(|isn| scratch.commit(isn, 10_000).unwrap());
+    let scratch = scratch.rebooted();
+    assert_eq!(scratch.seen(), (1000..1120).map(commit).collect::<Vec<_>>());
+    assert_eq!(kind(scratch.journal.read_after(undone)), ErrorKind::Lost);
+}

@@ -178,6 +178,11 @@ fn verify(journal: Journal, world: &World, style: Style, context: &str) -> &'sta
                 world.consumed > world.durable,
                 "a durable position is lost: {context}"
             );
+            let kept = seen(&mut journal.read_from_start().unwrap()).expect(context);
+            assert!(
+                kept.iter().any(|seen| matches!(seen, Seen::Gap(_))),
+                "a loss without a gap: {context}"
+            );
             return "the consumer is ahead";
         }
         reader => reader.expect(context),
@@ -225,7 +230,9 @@ fn verify(journal: Journal, world: &World, style: Style, context: &str) -> &'sta
     );
     if style != Style::Plain {
         assert!(
-            total < world.committed.len() || gaps.is_empty() || journal.is_pruned().unwrap(),
+            total < world.committed.len()
+                || gaps.is_empty()
+                || kept == 0 && world.consumed > world.durable,
             "a false gap: {context}"
         );
     }

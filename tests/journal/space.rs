@@ -192,3 +192,15 @@ fn a_lightly_used_journal_stays_small() {
     (0..10_000).for_each(|isn| scratch.commit(isn, 150).unwrap());
     assert!(scratch.bytes() < 16_000_000, "{} bytes", scratch.bytes());
 }
+
+#[test]
+fn a_large_transaction_that_was_decided_late_does_not_hold_its_space() {
+    let scratch = limited(true);
+    let mut late = scratch.begin(1, 4_000_000).unwrap();
+    late.prepare(1, 0).unwrap();
+    let other = scratch.begin(2, 600_000).unwrap();
+    late.et(0).unwrap();
+    drop(other);
+    scratch.commit(3, 4_000_000).unwrap();
+    assert_eq!(scratch.rebooted().journal.last_token().unwrap(), 1);
+}

@@ -138,3 +138,38 @@ SCENARIO(unload_with_writers_open) {
         load_library();
     }
 }
+
+static void *write_until_cancelled(void *writer) {
+    /* The ledger's own output would be a cancellation point. */
+    static const char record[RECORD_BYTES];
+    for (;;) {
+        for (int i = 0; i < 3000; i++) OK(tapline_insert(writer, TABLE, 1, record, sizeof record));
+        OK(tapline_bt(writer));
+        pthread_testcancel();
+    }
+    return NULL;
+}
+
+SCENARIO(a_thread_is_cancelled) {
+    host it = start();
+    for (int round = 0; round < 20; round++) {
+        pthread_t thread;
+        CHECK(pthread_create(&thread, NULL, write_until_cancelled, it.writer) == 0);
+        usleep(100 * round);
+        CHECK(pthread_cancel(thread) == 0 && pthread_join(thread, NULL) == 0);
+        OK(commit(it.writer, SMALL));
+    }
+    stop(it);
+}
+
+SCENARIO(standard_streams_are_closed) {
+    int kept = dup(STDERR_FILENO);
+    CHECK(close(STDIN_FILENO) == 0 && close(STDERR_FILENO) == 0);
+    host it = start();
+    int status = commit_megabytes(it.writer, 3);
+    bool reached_a_file = write(STDIN_FILENO, "x", 1) >= 0 || write(STDERR_FILENO, "x", 1) >= 0;
+    stop(it);
+    CHECK(dup2(kept, STDERR_FILENO) == STDERR_FILENO);
+    OK(status);
+    CHECK(!reached_a_file);
+}

@@ -193,6 +193,16 @@ fn no_handler_is_installed_and_library_threads_block_all_signals() {
 }
 
 #[test]
+fn a_cancelled_thread_finishes_its_call() {
+    play("a_thread_is_cancelled", "");
+}
+
+#[test]
+fn no_file_takes_the_place_of_a_closed_standard_stream() {
+    play("standard_streams_are_closed", "");
+}
+
+#[test]
 fn every_call_bears_a_storm_of_signals() {
     play("signal_storm", "");
 }

@@ -72,7 +72,7 @@ impl Journal {
     fn take(&self, name: Name) -> Result<Option<Scan>> {
         let (core, path) = (&self.core, name.path(&self.core));
         let taken = Stage::Taken { host: core.handle };
-        let opened = if_found(File::options().read(true).write(true).open(&path));
+        let opened = if_found(crate::journal::folder::open_file(&path, true));
         let Some(file) = opened.during("open", &path)? else {
             return Ok(None);
         };
