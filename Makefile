@@ -3,13 +3,14 @@
 # make demo-nucleus  an Adabas-style database in C feeds SQL tables, and survives a kill
 # make test     all tests; installs the system packages that they lack
 # make torture  the crash and size tests at full length
+# make fuzz     the frame reader and the FDT parser, five minutes each
 # make bench    every figure beside its target; ONLY="journal --quick nosync/10" for one row
 # make lint     formatters and linters, warnings denied
 
 RELEASE := target/release
 WORKSPACES := $(wildcard Cargo.toml benches/Cargo.toml fuzz/Cargo.toml)
 
-.PHONY: all command libraries libtapline libtapline_sqlite demo demo-nucleus test torture bench lint clean
+.PHONY: all command libraries libtapline libtapline_sqlite demo demo-nucleus test torture fuzz bench lint clean
 .NOTPARALLEL:
 
 all: command libraries
@@ -46,6 +47,10 @@ test:
 torture:
 	@scripts/install-packages test
 	TAPLINE_TORTURE=1 scripts/test torture
+
+# Needs cargo-fuzz.
+fuzz:
+	for target in frames fdt; do cargo fuzz run --sanitizer none $$target -- -max_total_time=300 || exit; done
 
 bench: libraries
 	scripts/bench $(ONLY)

@@ -18,6 +18,8 @@
  * - A forked child cannot use its parent's journals and writers: every call answers TAPLINE_FORKED,
  *   closing included. It may open the journal itself.
  * - After TAPLINE_FAILED nothing is written until every process has closed the journal.
+ * - If malloc fails for a few kilobytes, the process aborts. A larger need is a status.
+ * - pthread_cancel takes effect after a call, not in it.
  * - No call may be made from a signal handler. tapline installs no handler and prints nothing. A
  *   busy journal has one thread, which blocks all signals. dlclose leaves the library loaded.
  *
@@ -157,7 +159,8 @@
 
 /*
  A limit is exceeded: 1 GiB in a record or row; 32,767 columns; 1,024 bytes in a name; 4,096
- prepared transactions; 1,048,576 definitions, writers or savepoints.
+ prepared transactions; 1,048,576 definitions, writers or savepoints. Or a large row or
+ transaction found no memory.
  */
 #define TAPLINE_LIMIT -11
 
@@ -450,7 +453,8 @@ int tapline_open(const char *dir, const tapline_options *options, tapline_journa
  Closes the journal and frees it, whatever the status, except for TAPLINE_STATE: close its
  writers first. It syncs unsynced commits that had no token, so that a reboot leaves no gap.
 
- A host may also exit without closing anything.
+ A host may also exit without closing anything. If it made such commits, the next reboot counts
+ as a gap.
  */
 int tapline_close(tapline_journal *journal);
 
@@ -580,7 +584,8 @@ int tapline_prepare(tapline_writer *writer, uint64_t token, uint64_t previous_to
  is on disk when this returns; all who commit at that time share one sync.
 
  After a failure, repeat the call or call tapline_bt: no change is taken until then. Nothing was
- committed, except on TAPLINE_IN_DOUBT, where only the sync is missing and BT comes too late.
+ committed, with two exceptions. On TAPLINE_IN_DOUBT only the sync is missing, and BT comes too
+ late. On TAPLINE_FAILED the disk may hold the transaction after all; tapline_resume finds out.
  If the host has committed a prepared transaction, never back it out: repeat the ET, or close
  the writer and resolve it.
  */

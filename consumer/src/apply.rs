@@ -92,6 +92,7 @@ impl<'a, T: Target> Applier<'a, T> {
                 }
                 let tally = std::mem::take(&mut transaction.tally);
                 open = None;
+                self.subscription.witness(commit.0.token);
                 self.commit(commit.0, tally).await?;
                 let is_busy = index < last || next.is_some() || !inbox.batches.is_empty();
                 // Syncing the target is worth its cost only when it frees space.

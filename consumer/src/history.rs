@@ -18,6 +18,7 @@ pub(crate) struct Start {
 pub(crate) fn start(
     source: &dyn Source,
     checkpoint: Option<Checkpoint>,
+    witnessed: u64,
     mut reload: Option<Reason>,
 ) -> Result<Start> {
     let journal = source.journal();
@@ -55,7 +56,7 @@ pub(crate) fn start(
     let reader = journal.read_after(journal.settled_position()?)?;
     let token = journal.last_token()?;
     if let Some(checkpoint) = checkpoint.filter(|_| reload != Some(Reason::Replace)) {
-        check_source_has(journal, checkpoint)?;
+        check_source_has(journal, checkpoint, witnessed)?;
     }
     Ok(Start {
         reader,
@@ -91,7 +92,7 @@ pub(crate) fn rewound() -> Error {
 }
 
 /// Refuses to reload over the last good copy.
-fn check_source_has(journal: &Journal, checkpoint: Checkpoint) -> Result<()> {
+fn check_source_has(journal: &Journal, checkpoint: Checkpoint, witnessed: u64) -> Result<()> {
     let next_step = "save what you need from the target, then run this with --replace to reload it";
     if checkpoint.token == 0 {
         return Ok(());
@@ -102,7 +103,7 @@ fn check_source_has(journal: &Journal, checkpoint: Checkpoint) -> Result<()> {
             the same database and still has all that the target holds";
         return Err(Error::new(ErrorKind::SourceRewound, message).with_next_step(next_step));
     }
-    match source_has(journal, checkpoint)? {
+    match source_has(journal, checkpoint, witnessed)? {
         true => Ok(()),
         false => Err(rewound().with_next_step(next_step)),
     }
@@ -112,7 +113,7 @@ fn check_source_has(journal: &Journal, checkpoint: Checkpoint) -> Result<()> {
 ///
 /// Tokens grow, but by the clock, so a higher one alone proves nothing: the source may have gone
 /// back and then on. The journal is searched for the commit itself, or for a gap that spans it.
-fn source_has(journal: &Journal, checkpoint: Checkpoint) -> Result<bool> {
+fn source_has(journal: &Journal, checkpoint: Checkpoint, witnessed: u64) -> Result<bool> {
     let (token, is_new) = (checkpoint.token, checkpoint.journal != journal.id());
     let rewind = journal.last_rewind()?;
     if rewind.is_some_and(|rewind| rewind.source_token < token && token <= rewind.journal_token) {
@@ -121,34 +122,35 @@ fn source_has(journal: &Journal, checkpoint: Checkpoint) -> Result<bool> {
     let mut reader = journal.read_from_start()?;
     let is_cut_off = reader.position() <= checkpoint.position
         && journal.read_after(checkpoint.position).is_err();
-    // Undecided until something is seen, where the commit may lie in what has been pruned.
-    let mut has = match (is_new, journal.is_pruned()? && !is_cut_off) {
-        (true, _) => Some(journal.first_token()? >= token),
-        (false, true) => None,
-        (false, false) => Some(journal.first_token()? == token),
+    let may_be_pruned = journal.is_pruned()? && !is_cut_off;
+    let mut has = match (is_new, may_be_pruned) {
+        (true, _) => journal.first_token()? >= token,
+        // A journal that came back from a backup has not seen the target get this far.
+        (false, true) => witnessed >= token,
+        (false, false) => journal.first_token()? == token,
     };
-    let mut passed = is_new;
+    let mut passed = is_new || may_be_pruned;
     let end = journal.end()?;
     while let Some(event) = reader.next()? {
         match event {
             tapline::Event::Begin(transaction) if transaction.position > end => break,
             tapline::Event::Begin(transaction) if transaction.token != 0 => {
                 let seen = transaction.token;
-                has = Some(seen == token || has.unwrap_or(seen > token));
+                has |= seen == token;
                 passed |= seen >= token;
             }
             tapline::Event::Gap(gap) if gap.source_token != 0 => {
                 let reached = gap.source_token;
-                has = Some(match gap.cause {
+                has = match gap.cause {
                     _ if reached <= token => reached == token,
                     // The journal had not got to the commit, and the source is beyond it.
                     GapCause::SourceAhead if !passed => true,
-                    _ => has.unwrap_or(true),
-                });
+                    _ => has,
+                };
                 passed |= reached >= token;
             }
             _ => {}
         }
     }
-    Ok(has.unwrap_or(journal.last_token()? >= token))
+    Ok(has)
 }

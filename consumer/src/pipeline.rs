@@ -262,7 +262,7 @@ impl<T: Target> Consumer<T> {
         let replace = self.memory.replace_pending && source.offers_scan();
         let reload = (self.memory.reload.take()).filter(|_| checkpoint.is_some());
         let reload = replace.then_some(Reason::Replace).or(reload);
-        let start = crate::history::start(&*source, checkpoint, reload)?;
+        let start = crate::history::start(&*source, checkpoint, subscription.witnessed(), reload)?;
         if source.offers_scan() && (checkpoint.is_none() || start.reload.is_some() && !replace) {
             // This target will never read what lies before, and the reload may need the room.
             subscription.acknowledge(start.reader.position())?;

@@ -24,6 +24,13 @@ impl Control {
         self.consumers.iter().filter(|slot| slot.has_place())
     }
 
+    /// The source's history is no longer known beyond `token`.
+    pub(super) fn unwitness_after(&self, token: u64) {
+        for slot in &self.consumers {
+            slot.witnessed.0.fetch_min(token, SeqCst);
+        }
+    }
+
     fn consumer_named(&self, name: &str) -> Option<usize> {
         self.consumers
             .iter()
@@ -80,11 +87,15 @@ impl Journal {
         }
         let (core, control) = (&self.core, &self.core.control);
         let lock = core.lock()?;
+        // A forgotten consumer's slot still knows what it witnessed, so it is reused last.
         let free = || {
-            control
+            let free = control
                 .consumers
                 .iter()
-                .position(|slot| slot.state.get() == FREE)
+                .enumerate()
+                .filter(|(_, slot)| slot.state.get() == FREE);
+            free.min_by_key(|(_, slot)| (slot.name() != name, slot.witnessed.get()))
+                .map(|(index, _)| index)
         };
         let Some(index) = self.idle_consumer(name)?.or_else(free) else {
             fail!(
@@ -93,8 +104,11 @@ impl Journal {
             );
         };
         let slot = &control.consumers[index];
-        if !slot.has_place() {
+        if slot.name() != name {
+            slot.witnessed.set(0);
             slot.set_name(name);
+        }
+        if !slot.has_place() {
             slot.segment.set(control.first_segment().into());
         }
         slot.state
@@ -142,6 +156,17 @@ impl Journal {
 impl Subscription {
     fn slot(&self) -> &ConsumerSlot {
         &self.journal.core.control.consumers[self.index]
+    }
+
+    /// Notes, before a target commits, the last token that it will then hold. This outlasts
+    /// pruning, and goes back when the journal or the source does.
+    pub fn witness(&self, token: u64) {
+        self.slot().witnessed.set(token);
+    }
+
+    /// A target whose last token is higher than this may hold what the source has lost.
+    pub fn witnessed(&self) -> u64 {
+        self.slot().witnessed.get()
     }
 
     /// Whether acknowledging `position` would give up a segment.

@@ -127,6 +127,8 @@ pub struct ConsumerSlot {
     /// The oldest segment that the consumer needs.
     pub segment: Word,
     pub owner: AtomicU64,
+    /// See [`Subscription::witness`](crate::Subscription::witness).
+    pub witnessed: Word,
     pub name_bytes: Word,
     pub name: [Word; MAX_CONSUMER_NAME / 8],
 }

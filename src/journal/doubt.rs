@@ -231,6 +231,7 @@ impl Appender<'_> {
             std::cmp::Ordering::Less => Some(GapCause::SourceRewound),
             std::cmp::Ordering::Greater => Some(GapCause::SourceAhead),
         };
+        control.unwitness_after(token);
         self.append_mark(Content::Statement { token, gap })?;
         Ok(gap.is_none())
     }

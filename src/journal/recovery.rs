@@ -75,6 +75,8 @@ impl Core {
             self.mark_gap(cause, Purpose::Recovery)?;
         }
         self.sync_everything()?;
+        // A new journal counts as begun only now that its first segment is on disk.
+        self.control.set_first_segment(self.control.first_segment());
         lasting.unvouched.set(vouch::CLEAR);
         self.sync_control()?;
         self.sweep()?;
@@ -236,6 +238,8 @@ impl Appender<'_> {
                 .segment
                 .set(consumer.segment.get().min(end.segment().into()));
         }
+        let in_doubt = control.undecided().map(|slot| slot.token.get());
+        control.unwitness_after(in_doubt.fold(control.live.last_token.get(), u64::max));
         let last_frame = control.live.last_frame.get();
         control.live.rare.last_pieces.set(last_frame);
         control.live.rare.last_unsynced_pieces.set(last_frame);
@@ -273,7 +277,7 @@ impl Appender<'_> {
             .set(Offset::default());
         self.start_afresh(Arc::new(segment))?;
         control.lasting.synced.set(Offset::new(number, 0));
-        control.set_first_segment(control.first_segment());
+
         Ok(())
     }
 }

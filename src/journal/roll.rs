@@ -104,11 +104,7 @@ impl Core {
         let attached = &self.control.live.rare.attached_bytes;
         let is_heavy =
             attached.get() > 0 && attached.get() >= HEAVY_BYTES.min(self.size_limit()? / 8);
-        if is_heavy
-            || self
-                .segment_with_last_token(self.control.tail().segment())
-                .is_some()
-        {
+        if is_heavy || self.segment_with_last_token().is_some() {
             self.make_way(self.lock()?, Need::mark(Purpose::Settling), true)?;
         }
         Ok(())

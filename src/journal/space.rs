@@ -164,7 +164,7 @@ impl Core {
     pub(super) fn release_before(&self, number: u32, evict: bool) -> Result<()> {
         let mut appender = self.lock()?;
         let mut floor = number.min(appender.oldest_undecided_segment().unwrap_or(number));
-        floor = floor.min(self.segment_with_last_token(number).unwrap_or(number));
+        floor = floor.min(self.segment_with_last_token().unwrap_or(number));
         for consumer in self.control.placed_consumers() {
             if !(evict && self.may_evict(consumer)) {
                 floor = floor.min(consumer.segment.get() as u32);
@@ -176,8 +176,9 @@ impl Core {
     }
 
     /// The earlier segment that recovery needs for the last token, if that was decided only after
-    /// segment `number` was opened.
-    pub(super) fn segment_with_last_token(&self, number: u32) -> Option<u32> {
+    /// the present one was opened.
+    pub(super) fn segment_with_last_token(&self) -> Option<u32> {
+        let number = self.control.tail().segment();
         let at = self.control.live.last_token_at.get();
         let is_news = || {
             self.opening_of(number)

@@ -184,3 +184,24 @@ impl Watch {
             .retain(|(_, watch)| !Arc::ptr_eq(&watch.0, &self.0));
     }
 }
+
+/// Folders that are on a large disk with only so many bytes left for them.
+pub static CROWDED: Mutex<Vec<(PathBuf, u64)>> = Mutex::new(Vec::new());
+
+#[unsafe(no_mangle)]
+extern "C" fn fstatvfs(fd: c_int, facts: &mut libc::statvfs) -> c_int {
+    let link = format!("/proc/self/fd/{fd}\0");
+    // SAFETY: The path ends in a zero byte, and both pointers are valid for the call.
+    let status = unsafe { libc::statvfs(link.as_ptr().cast(), facts) };
+    let path = fs::read_link(link.trim_end_matches('\0')).unwrap();
+    if let Some((root, room)) = CROWDED
+        .lock()
+        .unwrap()
+        .iter()
+        .find(|(root, _)| path.starts_with(root))
+    {
+        facts.f_blocks = (1 << 40) / facts.f_frsize;
+        facts.f_bavail = room.saturating_sub(crate::support::bytes_in(root)) / facts.f_frsize;
+    }
+    status
+}

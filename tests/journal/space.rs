@@ -204,3 +204,19 @@ fn a_large_transaction_that_was_decided_late_does_not_hold_its_space() {
     scratch.commit(3, 4_000_000).unwrap();
     assert_eq!(scratch.rebooted().journal.last_token().unwrap(), 1);
 }
+
+#[test]
+fn on_a_crowded_disk_a_consumer_that_can_reload_gives_way_long_before_the_limit() {
+    for rebuildable in [true, false] {
+        let scratch = Scratch::new();
+        let folder = scratch.folder.path().canonicalize().unwrap();
+        crate::disk::CROWDED
+            .lock()
+            .unwrap()
+            .push((folder, 24 << 20));
+        drop(scratch.journal.subscribe("c", rebuildable).unwrap());
+        (0..2000).for_each(|isn| scratch.commit(isn, 10_000).unwrap());
+        assert_eq!(scratch.journal.is_pruned().unwrap(), rebuildable);
+        assert_eq!(scratch.bytes() < 16 << 20, rebuildable);
+    }
+}

@@ -90,11 +90,15 @@ impl Scratch {
     }
 
     pub fn bytes(&self) -> u64 {
-        let files = fs::read_dir(&self.folder).unwrap();
-        files
-            .filter_map(|file| Some(file.ok()?.metadata().ok()?.len()))
-            .sum()
+        bytes_in(self.folder.path())
     }
+}
+
+pub fn bytes_in(folder: &Path) -> u64 {
+    let files = fs::read_dir(folder).unwrap();
+    files
+        .filter_map(|file| Some(file.ok()?.metadata().ok()?.len()))
+        .sum()
 }
 
 pub fn segment(folder: &Path, number: u32) -> PathBuf {

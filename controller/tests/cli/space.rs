@@ -203,3 +203,42 @@ fn under_reload_that_host_goes_on_and_its_consumer_stops_at_the_loss() {
         .tapline("replicate journal:journal sqlite:copy.db --once")
         .refused(&["--replace"]);
 }
+
+#[test]
+fn losing_its_place_does_not_cost_a_target_what_a_restored_source_has_lost() {
+    let scratch = with_a_forgotten_consumer("--size-limit 8MiB");
+    let backup = [SHOP, JOURNAL].map(|name| (name, format!("{name}.backup")));
+    backup
+        .iter()
+        .for_each(|(name, saved)| scratch.copy(name, saved));
+    scratch.write("INSERT INTO item VALUES (777, 'only in the target')");
+    scratch.catch_up("");
+    backup
+        .iter()
+        .for_each(|(name, saved)| scratch.copy(saved, name));
+    scratch.write(&traffic(20));
+
+    let refused = scratch.tapline("replicate sqlite:shop.db sqlite:copy.db --once");
+    assert_mentions(&refused.stderr, &["last good copy", "--replace"]);
+    let kept = scratch.plain_sql(COPY, "SELECT count(*) FROM item WHERE rowid = 777");
+    assert_eq!(kept.trim(), "1");
+    scratch.catch_up("--replace");
+}
+
+#[test]
+fn a_value_that_finds_no_memory_fails_its_statement_and_not_the_host() {
+    let scratch = Scratch::shop("WAL");
+    let shell = scratch.shell(SHOP);
+    let mut limited = scratch.command("prlimit");
+    limited
+        .arg("--data=150000000")
+        .arg(shell.get_program())
+        .args(shell.get_args());
+    let ran = limited
+        .arg("INSERT INTO item VALUES (777, randomblob(60000000))")
+        .output()
+        .unwrap();
+    assert!(ran.status.code().is_some_and(|code| code != 0), "{ran:?}");
+    assert_mentions(&String::from_utf8_lossy(&ran.stderr), &["memory"]);
+    scratch.catch_up("");
+}

@@ -27,7 +27,7 @@ pub(crate) fn encode(
         Value::Integer(whole) if affinity == Affinity::Real => {
             Value::Real(whole as f64).encode(image)
         }
-        value => value.encode(image),
+        value => value.try_encode(image)?,
     }
     Ok(())
 }
