@@ -6,7 +6,7 @@ use super::argument::{borrow, bytes, null, optional_bytes, optional_text, output
 use super::guard::{catch, guard, guard_hot};
 use super::journal::{durability, tapline_journal};
 use crate::error::fail;
-use crate::{Definition, ErrorKind, Result, Savepoint, Writer};
+use crate::{Definition, Error, ErrorKind, Result, Savepoint, Writer};
 
 /// One transaction at a time. An idle writer takes under a kilobyte until it has been used, and
 /// 64 KiB at most.
@@ -28,11 +28,18 @@ unsafe fn with_writer(
         // SAFETY: As required above.
         let handle = unsafe { pointer.as_mut() }.ok_or_else(|| null("writer"))?;
         if handle.has_panicked {
-            fail!(Panic, "this writer has met a fault in tapline: close it");
+            return Err(panicked_before());
         }
         catch(|| call(handle))
             .inspect_err(|error| handle.has_panicked = error.kind() == ErrorKind::Panic)
     })
+}
+
+#[cold]
+#[inline(never)]
+fn panicked_before() -> Error {
+    let message = "this writer has met a fault in tapline: close it";
+    Error::new(ErrorKind::Panic, message)
 }
 
 /// As [`with_writer`], for a call whose failure leaves a hole in the transaction.

@@ -43,8 +43,14 @@ impl Uncaptured {
     pub fn contains(&self, number: u32) -> bool {
         match self.bitmap.get(number as usize / 64) {
             Some(word) => word >> (number % 64) & 1 != 0,
-            None => self.numbers.contains(&number),
+            None => number >= DENSE_NUMBERS && self.contains_sparse(number),
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn contains_sparse(&self, number: u32) -> bool {
+        self.numbers.contains(&number)
     }
 }
 
