@@ -118,11 +118,7 @@ fn target_values(scratch: &Scratch) -> rusqlite::Result<BTreeSet<String>> {
     for table in tables.query_map([], |row| row.get::<_, String>(0))? {
         let table = table?;
         let mut select = target.prepare(&format!("SELECT * FROM {table}"))?;
-        let columns: Vec<String> = select
-            .column_names()
-            .into_iter()
-            .map(str::to_owned)
-            .collect();
+        let columns: Vec<String> = select.column_names().map(str::to_owned).collect();
         let key_columns = 1 + columns
             .iter()
             .filter(|name| name.starts_with("occurrence"))
