@@ -144,7 +144,9 @@ impl Run {
         let sql = match self.random.below(100) {
             // With a rollback journal, this makes commits fail with SQLITE_BUSY.
             0 if !self.reader.in_transaction => {
-                return self.reader.script("BEGIN\nSELECT * FROM plain");
+                self.reader.run("BEGIN");
+                // A commit that is waiting keeps new readers out.
+                return drop(self.reader.attempt("SELECT * FROM plain"));
             }
             0..20 if self.reader.in_transaction => return self.reader.script("COMMIT"),
             1 => "VACUUM".into(),
@@ -177,7 +179,12 @@ impl Run {
     fn alter(&mut self) {
         let (table, writer) = (self.random.pick(&TABLES), &mut self.writers[0]);
         self.added_columns += 1;
-        let kind = self.random.pick(&["", "REAL", "TEXT", "INT"]);
+        let kind = match (table, self.random.pick(&["", "REAL", "TEXT", "INT"])) {
+            // After a VIRTUAL column this can make a shape that older SQLites are refused for,
+            // which is the other test's subject.
+            ("derived", "REAL") => "NUMERIC",
+            (_, kind) => kind,
+        };
         let default = self.random.pick(&["NULL", "7", "'8'", "2.0", "x'01'"]);
         let column = self.added_columns;
         let _ = writer.attempt(&format!(
