@@ -54,6 +54,7 @@ pub async fn replicate(
     progress: &Progress,
     stop: &Stop,
 ) -> Result<Outcome> {
+    let (SourceUrl::Sqlite(source_path) | SourceUrl::Journal(source_path)) = source;
     let source = source.clone();
     let open_source = move || source.open();
     match target {
@@ -61,7 +62,7 @@ pub async fn replicate(
             if options.parallel.is_some_and(|loaders| loaders.get() > 1) {
                 progress.report(Event::Serial);
             }
-            let target = SqliteTarget::new(path)?;
+            let target = SqliteTarget::new(path)?.with_mode_of(source_path);
             replicate_with(open_source, target, options, progress, stop).await
         }
     }

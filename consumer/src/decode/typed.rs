@@ -10,6 +10,8 @@ use crate::{Schema, Storage, Value};
 pub(super) struct Typed {
     schema: [Schema; 1],
     in_key: Vec<bool>,
+    /// Columns that an update writes even if they seem unchanged.
+    always_written: Vec<bool>,
     /// How many columns there are up to the last of the key.
     key_width: usize,
 }
@@ -28,6 +30,7 @@ impl Typed {
         Self {
             schema: [schema],
             in_key,
+            always_written: columns.iter().map(has_ambiguous_default).collect(),
             key_width,
         }
     }
@@ -73,7 +76,7 @@ impl Typed {
                 (_, Value::Unchanged) if in_key => old,
                 (Value::Unchanged, _) => new,
                 _ => match (is_same(old, new), in_key) {
-                    (true, false) => Value::Unchanged,
+                    (true, false) if !self.always_written[column] => Value::Unchanged,
                     (false, true) => return Ok(None),
                     _ => new,
                 },
@@ -176,6 +179,21 @@ impl Decoder for Typed {
         out.emit(0, Action::Delete, row);
         Ok(())
     }
+}
+
+/// Versions of SQLite read such a default differently in rows that are older than the column, so a
+/// scan may have given another value than the host sees, and stores with the row's next update.
+fn has_ambiguous_default(column: &tapline::Column) -> bool {
+    column.attribute("default").is_some_and(|default| {
+        let upper = default.to_ascii_uppercase();
+        let is_plain = default
+            .parse::<i32>()
+            .is_ok_and(|n| n.to_string() == default)
+            || default.starts_with('\'') && default.ends_with('\'')
+            || upper == "NULL"
+            || upper.starts_with("CURRENT_");
+        !is_plain
+    })
 }
 
 /// Unlike `==`, this tells 0.0 from -0.0.

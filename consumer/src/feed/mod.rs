@@ -246,8 +246,11 @@ impl Feed {
         if !self.offers_scan {
             return self.start_over(index, reason);
         }
-        self.tables.all[index].state = State::Pending;
-        self.stale.push_back((index, reason));
+        let table = &mut self.tables.all[index];
+        table.state = State::Pending;
+        let is_new = table.held.is_empty();
+        self.stale
+            .push_back((index, if is_new { Reason::New } else { reason }));
         Ok(())
     }
 

@@ -199,3 +199,30 @@ fn once_ends_although_the_source_goes_on() {
         [row!["before the start"]]
     );
 }
+
+#[test]
+fn a_target_that_is_deleted_under_a_follower_is_loaded_again() {
+    let rig = two_rows(Rig::with_scans());
+    let running = rig.follow();
+    std::fs::remove_file(&rig.target).unwrap();
+    rig.host.commit(|db| db.insert("t", row![3, "c"]));
+    running.wait_for("the load", || {
+        running.progress.counters().tables_loaded == 1
+    });
+    running.stop();
+    rig.assert_equal();
+}
+
+#[test]
+fn a_table_that_has_lost_the_index_that_keeps_its_rowids_is_reloaded() {
+    let rig = Rig::with_scans();
+    rig.host.commit(|db| {
+        db.create(rowid_keyed("k", &["a"]));
+        db.insert("k", row![2, "y"]);
+    });
+    rig.once();
+    rig.execute("DROP INDEX _tapline_key_k; VACUUM");
+    assert_eq!(loads(&rig.once()), [("k", Reason::Stale)]);
+    assert_eq!(loads(&rig.once()), []);
+    rig.assert_equal();
+}

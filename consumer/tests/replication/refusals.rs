@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use tapline_consumer::{ErrorKind, SourceUrl, TargetUrl};
+use tapline_consumer::{ErrorKind, Options, SourceUrl, TargetUrl, replicate};
 
 use crate::faults::two_rows;
 use crate::rig::Rig;
@@ -179,4 +179,45 @@ fn urls_are_read_as_people_write_them() {
         assert!(error.next_step().is_some(), "{error}");
         assert_eq!(empty.path().read_dir().unwrap().count(), 0);
     }
+}
+
+#[tokio::test]
+async fn a_source_may_move_but_its_copy_is_another_source() {
+    let rig = two_rows(Rig::without_scans());
+    let (original, copy) = (rig.dir.path().join("journal"), rig.dir.path().join("copy"));
+    let mut cp = std::process::Command::new("cp");
+    assert!(
+        cp.arg("-a")
+            .args([&original, &copy])
+            .status()
+            .unwrap()
+            .success()
+    );
+    let (source, target) = (
+        SourceUrl::Journal(copy),
+        TargetUrl::Sqlite(rig.target.clone()),
+    );
+    let (options, progress, stop) = (
+        Options {
+            once: true,
+            ..Options::default()
+        },
+        Default::default(),
+        Default::default(),
+    );
+    let run = || replicate(&source, &target, &options, &progress, &stop);
+    assert_eq!(run().await.unwrap_err().kind(), ErrorKind::Occupied);
+    std::fs::remove_dir_all(original).unwrap();
+    assert_ne!(
+        run().await.err().map(|error| error.kind()),
+        Some(ErrorKind::Occupied)
+    );
+    rig.assert_equal();
+}
+
+#[test]
+fn a_new_target_is_private_unless_its_source_is_not() {
+    use std::os::unix::fs::MetadataExt;
+    let rig = two_rows(Rig::with_scans());
+    assert_eq!(rig.target.metadata().unwrap().mode() & 0o777, 0o600);
 }

@@ -201,3 +201,38 @@ fn decimals_and_dates_are_written_out_exactly() {
         "0044-03-15 02:30:00.000120"
     );
 }
+
+#[test]
+fn a_table_called_excluded_takes_its_updates() {
+    let rig = Rig::with_scans();
+    rig.host.commit(|db| {
+        db.create(integer_keyed("excluded", &["a"]));
+        (1..200).for_each(|id| db.insert("excluded", row![id, 1]));
+    });
+    rig.once();
+    (rig.host)
+        .commit(|db| (1..200).for_each(|id| db.update("excluded", &row![id, 1], row![id, 2])));
+    rig.once();
+    rig.assert_equal();
+}
+
+#[test]
+fn a_default_that_a_scan_read_otherwise_is_mended_by_the_next_update() {
+    let rig = Rig::with_scans();
+    rig.host.commit(|db| {
+        db.create(with_column_attribute(
+            integer_keyed("t", &["a", "x"]),
+            2,
+            "default",
+            "0.0",
+        ));
+        db.insert("t", row![1, 1, 0.0]);
+    });
+    rig.once();
+    rig.host.commit(|db| {
+        db.rows("t")[0] = row![1, 1, 0];
+        db.update("t", &row![1, 1, 0], row![1, 5, 0]);
+    });
+    rig.once();
+    rig.assert_equal();
+}

@@ -40,6 +40,15 @@ pub(super) struct Owner {
 }
 
 impl Identity {
+    /// A source that shares its journal's id with `url` has moved only if nothing is left there.
+    fn is_copy_of(&self, url: &str) -> bool {
+        let (Some(ours), Some(theirs)) = (self.url.split_once(':'), url.split_once(':')) else {
+            return false;
+        };
+        let old = std::path::Path::new(theirs.1);
+        ours.0 == theirs.0 && ours.1 != theirs.1 && old.canonicalize().is_ok_and(|real| real == old)
+    }
+
     pub fn new(url: &str, journal: JournalId) -> Self {
         Self {
             url: url.to_owned(),
@@ -73,12 +82,16 @@ pub(super) fn find(
     source: &Identity,
 ) -> Result<Option<(i64, Checkpoint)>> {
     let mut statement = connection.prepare_cached(
-        "SELECT id, journal, position, token FROM _tapline_sources
-         WHERE journal = ?1 OR url = ?2 ORDER BY journal = ?1 DESC LIMIT 1",
+        "SELECT id, journal, position, token, url FROM _tapline_sources
+         WHERE journal = ?1 OR url = ?2 ORDER BY journal = ?1 DESC, url = ?2 DESC, id DESC",
     )?;
     let mut rows = statement.query([&source.journal, &source.url])?;
-    let Some(row) = rows.next()? else {
-        return Ok(None);
+    let row = loop {
+        match rows.next()? {
+            None => return Ok(None),
+            Some(row) if source.is_copy_of(&row.get::<_, String>(4)?) => {}
+            Some(row) => break row,
+        }
     };
     let checkpoint = || {
         Some(Checkpoint {
@@ -112,7 +125,9 @@ pub(super) fn holdings(
     holdings.checkpoint = Some(checkpoint);
     let mut held = connection.prepare(
         "SELECT name, source_table, shape,
-             is_current AND (NOT by_rowid OR EXISTS (SELECT 1 FROM _tapline_rowids WHERE rowid = 2)),
+             is_current AND (NOT by_rowid OR EXISTS (SELECT 1 FROM _tapline_rowids WHERE rowid = 2)
+                 AND EXISTS (SELECT 1 FROM pragma_index_list(held.name) AS own
+                     WHERE own.name = '_tapline_key_' || held.name COLLATE NOCASE)),
              created AND NOT EXISTS (
                  SELECT 1 FROM pragma_index_list(held.name) WHERE \"unique\" AND origin <> 'pk')
          FROM _tapline_tables AS held WHERE source = ?1",

@@ -73,11 +73,15 @@ pub(super) fn create_index(schema: &Schema) -> Option<String> {
         _ => return None,
     };
     Some(format!(
-        "CREATE INDEX IF NOT EXISTS {} ON {} ({}){condition}",
-        quoted(&format!("_tapline_key_{}", schema.name)),
+        "CREATE INDEX {} ON {} ({}){condition}",
+        index_name(schema),
         quoted(&schema.name),
         names(schema, &columns),
     ))
+}
+
+pub(super) fn index_name(schema: &Schema) -> String {
+    quoted(&format!("_tapline_key_{}", schema.name))
 }
 
 pub(super) fn column_definition(schema: &Schema, column: &Column) -> String {

@@ -12,6 +12,7 @@ mod wal;
 mod write;
 
 use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -41,6 +42,8 @@ const MAX_LINKS: usize = 40;
 pub struct SqliteTarget {
     path: PathBuf,
     name: String,
+    /// The permission bits of the file, should it be created.
+    mode: u32,
     session: Option<Session>,
 }
 
@@ -51,6 +54,8 @@ struct Session {
     log_mover: Option<LogMover>,
     /// `None` while the file does not exist.
     connection: Option<Connection>,
+    /// The device and inode of the file that the connection has open.
+    file: Option<(u64, u64)>,
     /// Whether commits return before they are on disk. `None` until the first write.
     asynchronous: Option<bool>,
     /// The source's row in the catalog, while a transaction is open or has been.
@@ -72,8 +77,16 @@ impl SqliteTarget {
         Ok(Self {
             name: format!("sqlite:{}", path.display()),
             path,
+            mode: 0o600,
             session: None,
         })
+    }
+
+    /// Lets those read a new target who may read `source`. Otherwise only its owner may.
+    #[must_use]
+    pub fn with_mode_of(mut self, source: &Path) -> Self {
+        self.mode |= source.metadata().map_or(0, |found| found.mode() & 0o666);
+        self
     }
 
     /// Opens a target to read it, in one snapshot.
@@ -93,12 +106,24 @@ impl Session {
     }
 
     /// Creates the file if need be, and tells whether commits are asynchronous.
-    fn prepare_to_write(&mut self, path: &Path) -> Result<bool> {
+    fn prepare_to_write(&mut self, path: &Path, mode: u32) -> Result<bool> {
+        // Rows written to a file that has lost its name would reach nobody.
+        if self.connection.is_some() && self.file != file_at(path) {
+            let message = "the target was deleted or replaced, and is opened anew";
+            return Err(Error::new(ErrorKind::Unavailable, message));
+        }
         if let Some(asynchronous) = self.asynchronous {
             return Ok(asynchronous);
         }
         if self.connection.is_none() {
-            self.connection = Some(connect(path, OpenFlags::SQLITE_OPEN_CREATE)?);
+            // If this fails, SQLite finds the file there or reports why it is not.
+            let _ = std::fs::File::options()
+                .write(true)
+                .create_new(true)
+                .mode(mode)
+                .open(path);
+            self.file = file_at(path);
+            self.connection = Some(connect(path)?);
         }
         let connection = self.connection();
         // In WAL mode readers and the consumer never wait for each other. But the mode of a
@@ -135,6 +160,7 @@ impl Target for SqliteTarget {
             source: catalog::Identity::new(source, journal),
             log_mover: None,
             connection: None,
+            file: file_at(&self.path),
             asynchronous: None,
             source_id: None,
             has_committed: false,
@@ -142,8 +168,8 @@ impl Target for SqliteTarget {
             writers: Vec::new(),
         };
         let mut holdings = Holdings::default();
-        if self.path.exists() {
-            let connection = connect(&self.path, OpenFlags::empty())?;
+        if session.file.is_some() {
+            let connection = connect(&self.path)?;
             connection.execute_batch("BEGIN")?;
             session.schema_version = schema_version(&connection)?;
             catalog::refuse_captured(&connection, &self.name)?;
@@ -162,7 +188,7 @@ impl Target for SqliteTarget {
 
     async fn begin(&mut self, from: Option<Checkpoint>) -> Result<()> {
         let session = self.session.as_mut().expect("`open` is called first");
-        session.prepare_to_write(&self.path)?;
+        session.prepare_to_write(&self.path, self.mode)?;
         let connection = session.connection();
         connection.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
         let altered = schema_version(connection)? != session.schema_version;
@@ -234,7 +260,7 @@ impl Target for SqliteTarget {
 
     async fn make_durable(&mut self) -> Result<()> {
         let session = self.session.as_mut().expect("`open` is called first");
-        if !session.prepare_to_write(&self.path)? {
+        if !session.prepare_to_write(&self.path, self.mode)? {
             return Ok(());
         }
         // A synchronous commit syncs the whole log, and so every commit before it.
@@ -246,8 +272,12 @@ impl Target for SqliteTarget {
     }
 }
 
-fn connect(path: &Path, create: OpenFlags) -> Result<Connection> {
-    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX | create;
+fn file_at(path: &Path) -> Option<(u64, u64)> {
+    path.metadata().ok().map(|file| (file.dev(), file.ino()))
+}
+
+fn connect(path: &Path) -> Result<Connection> {
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     configure(Connection::open_with_flags(path, flags)?)
 }
 

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use rusqlite::Connection;
 
 use super::catalog;
-use super::create::{column_definition, create_index, create_table, declared_columns};
+use super::create::{column_definition, create_index, create_table, declared_columns, index_name};
 use super::existing::Existing;
 use crate::schema::quoted;
 use crate::target::{Claim, Setup};
@@ -13,6 +13,15 @@ use crate::{Error, ErrorKind, Result, Schema};
 
 /// SQLite's limit, as most programs that will read the target are built.
 const MAX_COLUMNS: usize = 2000;
+/// A table would hide the function of its name through which the target's tables are looked at.
+const RESERVED_PREFIXES: [&str; 6] = [
+    "_tapline",
+    "sqlite_",
+    "pragma_table_list",
+    "pragma_table_xinfo",
+    "pragma_index_list",
+    "pragma_index_xinfo",
+];
 
 /// What replacing a table takes.
 enum Verdict {
@@ -47,7 +56,10 @@ pub(super) fn apply(connection: &Connection, source_id: i64, setup: &Setup) -> R
 fn replace(connection: &Connection, source_id: i64, claim: &Claim) -> Result<()> {
     let schema = &claim.schema;
     check_schema(schema)?;
-    let created = match judge(connection, Some(source_id), claim)? {
+    let verdict = judge(connection, Some(source_id), claim)?;
+    // It may have gone with a table that the user renamed.
+    connection.execute(&format!("DROP INDEX IF EXISTS {}", index_name(schema)), [])?;
+    let created = match verdict {
         Verdict::Create => create(connection, schema).map(|()| true)?,
         Verdict::Recreate => recreate(connection, schema).map(|()| true)?,
         Verdict::Empty { created } => {
@@ -120,7 +132,10 @@ fn check_schema(schema: &Schema) -> Result<()> {
     let name = schema.name.to_ascii_lowercase();
     let mut seen = HashSet::new();
     let mut columns = schema.columns.iter().map(|column| &column.name);
-    let fault = if name.starts_with("_tapline") || name.starts_with("sqlite_") {
+    let fault = if RESERVED_PREFIXES
+        .iter()
+        .any(|prefix| name.starts_with(prefix))
+    {
         "its name is reserved".to_owned()
     } else if !(1..=MAX_COLUMNS).contains(&declared_columns(schema).count()) {
         let columns = schema.columns.len();

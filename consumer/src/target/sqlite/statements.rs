@@ -2,7 +2,8 @@
 //!
 //! Parameter `c + 1` is the new value of column `c`. What identifies the row follows them.
 //! `OR FAIL` overrides the table's own conflict clauses, which could drop rows silently, and needs
-//! no statement journal: after any failure the whole transaction is rolled back.
+//! no statement journal: after any failure the whole transaction is rolled back. An insert
+//! gives its table an alias, since one that is called `excluded` would hide the new values.
 
 use super::create::names;
 use super::existing::Fit;
@@ -70,7 +71,7 @@ impl Statements {
     /// Each further row takes the next parameters.
     pub fn insert(&self, rows: usize, upsert: bool) -> String {
         format!(
-            "INSERT OR FAIL INTO {} ({}) VALUES {}{}",
+            "INSERT OR FAIL INTO {} AS kept ({}) VALUES {}{}",
             self.table,
             self.columns.join(", "),
             parameters(self.columns.len(), rows),
@@ -99,7 +100,7 @@ impl Statements {
     pub fn update_many(&self, columns: &[usize], rows: usize) -> String {
         let names = || columns.iter().map(|&column| self.columns[column].clone());
         format!(
-            "INSERT OR FAIL INTO {} ({}) VALUES {} ON CONFLICT ({}) DO UPDATE SET {}",
+            "INSERT OR FAIL INTO {} AS kept ({}) VALUES {} ON CONFLICT ({}) DO UPDATE SET {}",
             self.table,
             join(names()),
             parameters(columns.len(), rows),
