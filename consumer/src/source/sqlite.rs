@@ -24,8 +24,8 @@ use crate::{Error, ErrorKind, Result};
 
 /// How long one call waits for the source's locks.
 const PATIENCE: Duration = Duration::from_secs(1);
-/// `capture remove` has no caller that tries again.
-const REMOVAL_PATIENCE: Duration = Duration::from_secs(30);
+/// For commands that have no caller that tries again.
+const LONG_PATIENCE: Duration = Duration::from_secs(30);
 /// A live writer disagrees with the journal for a moment at each commit, so a fence waits this
 /// often, for this long, before it takes the write lock from the application.
 const LOOKS_BEFORE_FENCE: usize = 5;
@@ -34,14 +34,14 @@ const PAUSE_BETWEEN_LOOKS: Duration = Duration::from_millis(1);
 /// Opens a captured database. One without capture is refused, and left as it is. If its journal
 /// was deleted, this starts a new one, as a writer would.
 pub fn open(path: &Path) -> Result<Box<dyn Source>> {
-    open_or(path, |path, database| {
+    open_or(path, PATIENCE, |path, database| {
         database.fence().map_err(|error| explain(path, error))
     })
 }
 
 /// As [`open`], for commands that only look: a missing journal is an error.
 pub fn inspect(path: &Path) -> Result<Box<dyn Source>> {
-    open_or(path, |path, _| {
+    open_or(path, LONG_PATIENCE, |path, _| {
         let dir = tapline_sqlite::journal_dir(path);
         let message = format!(
             "the journal {} is missing, or is another database's",
@@ -55,11 +55,12 @@ pub fn inspect(path: &Path) -> Result<Box<dyn Source>> {
 
 fn open_or(
     path: &Path,
+    patience: Duration,
     without_journal: impl Fn(&Path, &Database) -> Result<()>,
 ) -> Result<Box<dyn Source>> {
     let path = existing(path)?;
     let watch = Watch::new(&path);
-    let database = connect(&path, PATIENCE)?;
+    let database = connect(&path, patience)?;
     let journal = loop {
         match database.journal().map_err(|error| explain(&path, error))? {
             Some(journal) => break journal,
@@ -88,7 +89,7 @@ pub fn open_captured(path: &Path) -> Result<rusqlite::Connection> {
 /// was any.
 pub fn remove_capture(path: &Path) -> Result<bool> {
     let path = existing(path)?;
-    let removed = connect(&path, REMOVAL_PATIENCE)?.remove_capture();
+    let removed = connect(&path, LONG_PATIENCE)?.remove_capture();
     removed.map_err(|error| explain(&path, error))
 }
 

@@ -92,7 +92,7 @@ type LeftOut = Vec<(String, String)>;
 
 fn capturable(db: &Db, schema: &Schema) -> Result<(Vec<Shape>, LeftOut)> {
     let (mut shapes, mut left_out) = (Vec::new(), Vec::new());
-    for (name, shape) in catalog::candidates(db, schema)? {
+    for (name, shape) in catalog::candidates(db, schema, &Catalog::read(db, schema)?)? {
         match shape.map(|shape| (Encoder::new(&shape), shape)) {
             Ok((Ok(_), shape)) => shapes.push(shape),
             Ok((Err(Error::Uncapturable { reason, .. }), _)) | Err(reason) => {

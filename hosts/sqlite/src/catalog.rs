@@ -144,7 +144,7 @@ impl Catalog {
 
     pub fn coverage(&self, db: &Db, schema: &Schema) -> Result<Coverage> {
         let mut coverage = Coverage::default();
-        for (name, shape) in candidates(db, schema)? {
+        for (name, shape) in candidates(db, schema, self)? {
             match (shape, self.covered_number(&name)) {
                 (Ok(shape), Some(number)) => coverage.captured.push(shape.definition(number)),
                 (Ok(_), None) => coverage.uncovered.push((
@@ -162,20 +162,26 @@ impl Catalog {
 
 /// The application's tables, in the order of their names. The tables in which a virtual table
 /// keeps its data are part of it, and are not listed.
-pub(crate) fn candidates(db: &Db, schema: &Schema) -> Result<Vec<Candidate>> {
+pub(crate) fn candidates(db: &Db, schema: &Schema, catalog: &Catalog) -> Result<Vec<Candidate>> {
     let sql = format!("PRAGMA {}.table_list", schema.quoted);
     let listed = db.query(&sql, |row| {
         Ok((row.bytes(1)?.to_vec(), row.bytes(2)?.to_vec()))
     })?;
     let mut candidates = Vec::new();
-    // Only its module knows a virtual table's own tables. Without it, the prefix has to decide.
-    let mut skipped_prefixes = vec!["sqlite_".to_owned(), OWN_PREFIX.to_owned()];
+    // Only its module knows a virtual table's own tables. Without it, any of its prefix may be.
+    let mut unknown_prefixes: Vec<String> = Vec::new();
     for (bytes, kind) in BTreeMap::from_iter(listed) {
         let name = String::from_utf8_lossy(&bytes).into_owned();
-        if skipped_prefixes.iter().any(|skip| name.starts_with(skip)) {
+        if name.starts_with("sqlite_") || name.starts_with(OWN_PREFIX) {
             continue;
         }
+        let may_be_shadow = unknown_prefixes
+            .iter()
+            .any(|prefix| name.starts_with(prefix));
         let shape = match &kind[..] {
+            b"table" if may_be_shadow && catalog.arming(&bytes).is_none() => Err(
+                "by its name it may belong to a virtual table whose module is not loaded".into(),
+            ),
             b"table" => match Shape::read(db, schema, &bytes) {
                 Err(Error::Uncapturable { reason, .. }) => Err(reason),
                 shape => Ok(shape?),
@@ -183,7 +189,7 @@ pub(crate) fn candidates(db: &Db, schema: &Schema) -> Result<Vec<Candidate>> {
             b"virtual" => {
                 let columns = format!("PRAGMA {}.table_xinfo({})", schema.quoted, quote(&name));
                 if db.execute(&columns).is_err() {
-                    skipped_prefixes.push(format!("{name}_"));
+                    unknown_prefixes.push(format!("{name}_"));
                 }
                 Err("it is a virtual table".into())
             }

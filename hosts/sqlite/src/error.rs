@@ -74,8 +74,8 @@ impl fmt::Display for Error {
             Self::Journal(error) => error.fmt(f),
             Self::NotEnabled => f.write_str(
                 "this database has capture's triggers but not its state, as a schema-only clone \
-                 does; run SELECT tapline_disable() to write without capture, or SELECT \
-                 tapline_enable() to capture it",
+                 or a restored dump does; run SELECT tapline_disable() to write without capture, \
+                 or SELECT tapline_enable() to capture it",
             ),
             Self::Copy { original } => write!(
                 f,

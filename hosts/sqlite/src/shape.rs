@@ -138,7 +138,12 @@ impl Shape {
 
         let alias = columns.iter().position(|column| column.is_in_key);
         let identity = match alias {
-            _ if !has_rowid => check_key(&key).map_err(|reason| refuse(&reason))?,
+            _ if !has_rowid => {
+                let collation = |column: &Column| db.collation(&schema.name, &name, &column.name);
+                let stored = columns.iter().filter(|column| column.is_stored);
+                let collations: Vec<_> = stored.map(collation).collect::<Result<_>>()?;
+                check_key(&key, &collations).map_err(|reason| refuse(&reason))?
+            }
             Some(column) if key.is_empty() => Identity::Alias(column),
             _ => hidden_rowid(&columns)
                 .ok_or_else(|| refuse("its columns hide the rowid under all three names"))?,
@@ -214,15 +219,17 @@ impl Shape {
     }
 }
 
-/// The consumer has to be able to read a WITHOUT ROWID table in the order of its key.
-fn check_key(key: &[KeyPart]) -> std::result::Result<Identity, String> {
+/// The consumer has to be able to read a WITHOUT ROWID table in the order of its key. SQLite will
+/// not read one at all unless it has the collation of every column.
+fn check_key(key: &[KeyPart], collations: &[String]) -> std::result::Result<Identity, String> {
+    let is_foreign = |name: &&String| !BUILT_IN_COLLATIONS.contains(&name.as_str());
+    let of_key = key.iter().map(|part| &part.collation);
+    if let Some(name) = of_key.chain(collations).find(is_foreign) {
+        return Err(format!(
+            "it is WITHOUT ROWID, and only the application has its collation {name:?}"
+        ));
+    }
     for (place, part) in key.iter().enumerate() {
-        if !BUILT_IN_COLLATIONS.contains(&&*part.collation) {
-            return Err(format!(
-                "it is WITHOUT ROWID, and only the application has its key's collation {:?}",
-                part.collation
-            ));
-        }
         if key[..place].iter().any(|other| other.column == part.column) {
             return Err("it is WITHOUT ROWID, and its key has one column twice".into());
         }

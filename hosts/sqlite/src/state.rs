@@ -7,11 +7,14 @@ use std::time::SystemTime;
 
 use tapline::{Journal, JournalId, Options};
 
-use crate::catalog::Schema;
+use crate::catalog::{SEAL, Schema};
 use crate::ffi::{Blob, Db, code};
 use crate::{Error, Result};
 
 pub(crate) const TABLE: &CStr = c"_tapline_source";
+/// Whatever renumbers rows, as a dump and its restore do, makes this 1. The state is then not
+/// found, so no change is captured under a rowid that means another row to the targets.
+const ROWID: i64 = 2;
 const CONTROL_FILE: &str = "tapline.control";
 const STAMP_BYTES: usize = 24;
 /// Lower than any real token, so a journal or a target that knew an earlier database at this path
@@ -74,7 +77,7 @@ pub(crate) fn next_token(previous: u64, journal: &Journal) -> u64 {
 }
 
 fn open<'a>(db: &'a Db, schema: &Schema, write: bool) -> Result<Blob<'a>> {
-    let blob = db.blob(&schema.name, TABLE, c"stamp", write);
+    let blob = db.blob(&schema.name, TABLE, c"stamp", ROWID, write);
     blob.map_err(|error| match error {
         // No such table, or no such row.
         Error::Sqlite {
@@ -95,12 +98,23 @@ pub(crate) fn claim(db: &Db, schema: &Schema, path: &Path) -> Result<()> {
     let (table, stamp) = (table(schema), hex(&Stamp { token, journal }.encode()));
     let path = hex(path.as_os_str().as_bytes());
     db.execute(&format!(
-        "CREATE TABLE IF NOT EXISTS {table}(id INTEGER PRIMARY KEY, path BLOB NOT NULL, \
-         last_number INTEGER NOT NULL, stamp BLOB NOT NULL)"
+        "CREATE TABLE IF NOT EXISTS {table}(path BLOB NOT NULL, last_number INTEGER NOT NULL, \
+         stamp BLOB NOT NULL)"
     ))?;
+    // With an index, VACUUM keeps its rowid, as it keeps those of the armed tables.
     db.execute(&format!(
-        "INSERT INTO {table} VALUES(1, x'{path}', 0, x'{stamp}') \
-         ON CONFLICT(id) DO UPDATE SET path = excluded.path"
+        "CREATE INDEX IF NOT EXISTS {table}_guard ON {}(last_number) WHERE 0",
+        TABLE.to_string_lossy()
+    ))?;
+    let renumbered = format!("UPDATE {table} SET rowid = {ROWID} WHERE rowid = 1 RETURNING 1");
+    if !db.query(&renumbered, |_| Ok(()))?.is_empty() {
+        // Every table is then armed anew, and so reloaded.
+        db.execute(&format!("DROP VIEW IF EXISTS {}.{SEAL}", schema.quoted))?;
+    }
+    db.execute(&format!(
+        "INSERT INTO {table}(rowid, path, last_number, stamp) \
+         VALUES({ROWID}, x'{path}', 0, x'{stamp}') \
+         ON CONFLICT(rowid) DO UPDATE SET path = excluded.path"
     ))
 }
 

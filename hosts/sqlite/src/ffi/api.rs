@@ -76,6 +76,8 @@ routines! {
     67 libversion_number: fn() -> c_int;
     80 result_error: fn(Handle, *const c_char, c_int);
     94 step: fn(Handle) -> c_int;
+    95 table_column_metadata: fn(Handle, *const c_char, *const c_char, *const c_char, Handle,
+        *mut *const c_char, Handle, Handle, Handle) -> c_int;
     101 user_data: fn(Handle) -> *mut c_void;
     102 value_blob: fn(Handle) -> *const u8;
     103 value_bytes: fn(Handle) -> c_int;

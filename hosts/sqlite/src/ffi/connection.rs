@@ -77,6 +77,19 @@ impl Db {
         })
     }
 
+    /// The name of a column's collation, in capitals.
+    pub fn collation(&self, schema: &CStr, table: &str, column: &str) -> Result<String> {
+        let (table, column) = (c_string(table.as_bytes())?, c_string(column.as_bytes())?);
+        let (schema, table, column) = (schema.as_ptr(), table.as_ptr(), column.as_ptr());
+        let (describe, mut name, no) = (api().table_column_metadata, null(), null_mut());
+        // SAFETY: The connection is open, the names are C strings, and each result is optional.
+        self.check(unsafe { describe(self.0, schema, table, column, no, &mut name, no, no, no) })?;
+        // SAFETY: On success it is a C string, which lasts until the next call.
+        Ok(unsafe { CStr::from_ptr(name) }
+            .to_string_lossy()
+            .to_ascii_uppercase())
+    }
+
     pub fn in_transaction(&self) -> bool {
         // SAFETY: The connection is open.
         unsafe { (api().get_autocommit)(self.0) == 0 }
@@ -157,19 +170,21 @@ impl Db {
         unsafe { (api().file_control)(self.0, schema.as_ptr(), operation, argument) };
     }
 
-    /// Opens a column of the row whose rowid is 1.
+    /// Opens one value.
     pub fn blob(
         &self,
         schema: &CStr,
         table: &CStr,
         column: &CStr,
+        rowid: i64,
         write: bool,
     ) -> Result<Blob<'_>> {
         let mut handle = null_mut();
         let (schema, table, column) = (schema.as_ptr(), table.as_ptr(), column.as_ptr());
+        let write = write.into();
         // SAFETY: The connection is open, and the names are C strings.
         self.check(unsafe {
-            (api().blob_open)(self.0, schema, table, column, 1, write.into(), &mut handle)
+            (api().blob_open)(self.0, schema, table, column, rowid, write, &mut handle)
         })?;
         Ok(Blob { db: self, handle })
     }

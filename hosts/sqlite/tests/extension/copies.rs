@@ -72,6 +72,20 @@ fn a_copy_can_have_a_journal_of_its_own() {
 }
 
 #[test]
+fn a_dump_in_the_originals_place_is_refused_until_every_table_is_reloaded() {
+    everywhere(|scratch| {
+        let (mut client, mut replica) = scratch.captured(T);
+        let restored = copy(scratch, &mut client, "dump");
+        drop(client);
+        fs::rename(restored, &scratch.path).unwrap();
+        let mut client = scratch.client();
+        client.refuses(INSERT, "restored dump");
+        client.run("SELECT tapline_enable()");
+        assert_eq!(replica.read(), [Seen::Reload("t".into())]);
+    });
+}
+
+#[test]
 fn a_copy_in_memory_is_refused() {
     everywhere(|scratch| {
         let (mut client, mut replica) = scratch.captured(T);

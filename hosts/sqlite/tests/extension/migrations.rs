@@ -163,3 +163,22 @@ fn enabling_can_be_rolled_back() {
         replica.check(&mut client);
     });
 }
+
+#[test]
+fn a_missing_module_or_collation_hides_no_table() {
+    let scratch = Scratch::new(Sqlite::System, true);
+    let script = "CREATE VIRTUAL TABLE docs USING zipfile('absent.zip');
+        CREATE TABLE docs_armed(v);
+        CREATE TABLE sorted(k PRIMARY KEY, v COLLATE uint) WITHOUT ROWID;
+        SELECT tapline_enable();
+        CREATE TABLE docs_new(v);";
+    let report = crate::harness::shell(&scratch.path, script).stdout;
+    assert_contains(
+        &String::from_utf8(report).unwrap(),
+        "not captured: \"sorted\"",
+    );
+    // Python has neither.
+    let report = scratch.client().text("SELECT tapline_enable()");
+    assert_contains(&report, "capturing 1 table");
+    assert_contains(&report, "not captured: \"docs_new\"");
+}
