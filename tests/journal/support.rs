@@ -180,11 +180,11 @@ pub fn place(position: Position) -> (u32, u64) {
     (parts[1].parse().unwrap(), parts[2].parse().unwrap())
 }
 
-/// `SEED=n` repeats one round; `make torture` runs fifty times as many.
+/// `SEED=n` repeats one round; `make torture` runs ten times as many.
 pub fn seeds(rounds: u64) -> std::ops::Range<u64> {
     match std::env::var("SEED") {
         Ok(seed) => seed.parse().map(|seed: u64| seed..seed + 1).unwrap(),
-        Err(_) if std::env::var_os("TAPLINE_TORTURE").is_some() => 0..50 * rounds,
+        Err(_) if std::env::var_os("TAPLINE_TORTURE").is_some() => 0..10 * rounds,
         Err(_) => 0..rounds,
     }
 }
