@@ -5,6 +5,7 @@ mod c_host;
 mod chinook;
 mod commands;
 mod damage;
+mod divergence;
 mod doubt;
 mod history;
 mod journal_commands;
