@@ -11,9 +11,9 @@ use crate::{Event, Loading, Reason, Result};
 impl Followed {
     /// Why it must be loaded, given that the target does not hold it as it is defined.
     pub(super) fn reason_to_load(&self) -> Reason {
-        if self.held.is_empty() {
+        if self.held.is_empty() && !self.is_abandoned {
             Reason::New
-        } else if self.held.iter().all(|held| held.current) {
+        } else if self.is_current() && self.held.iter().all(|held| held.current) {
             Reason::Redefined
         } else {
             Reason::Stale

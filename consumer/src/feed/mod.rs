@@ -248,7 +248,7 @@ impl Feed {
         }
         let table = &mut self.tables.all[index];
         table.state = State::Pending;
-        let is_new = table.held.is_empty();
+        let is_new = table.held.is_empty() && !table.is_abandoned;
         self.stale
             .push_back((index, if is_new { Reason::New } else { reason }));
         Ok(())

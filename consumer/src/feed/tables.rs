@@ -19,6 +19,8 @@ pub(super) struct Followed {
     pub number: Option<u32>,
     /// Its tables on the target.
     pub held: Vec<HeldTable>,
+    /// Whether the target has rows of it that are no longer kept up.
+    pub is_abandoned: bool,
     /// The definitions met since it was loaded, the one in use last.
     pub versions: Vec<Version>,
 }
@@ -94,6 +96,7 @@ impl Tables {
             },
             number: None,
             held: Vec::new(),
+            is_abandoned: false,
             versions: Vec::new(),
         });
         self.all.len() - 1
@@ -144,6 +147,7 @@ impl Tables {
     pub fn release(&mut self, index: usize) -> Vec<HeldTable> {
         let table = &mut self.all[index];
         table.versions.clear();
+        table.is_abandoned |= !table.held.is_empty();
         for held in &table.held {
             self.owners.remove(&held.name.to_ascii_lowercase());
         }
