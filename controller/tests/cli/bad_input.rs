@@ -269,3 +269,24 @@ fn an_option_with_a_bad_value() {
         assert_mentions(&scratch.tapline(arguments).exited(2).stderr, &[option]);
     }
 }
+
+#[test]
+fn a_table_that_took_the_place_of_a_replicated_one_keeps_its_rows() {
+    for removal in ["ALTER TABLE item RENAME TO old", "DROP TABLE item"] {
+        let scratch = Scratch::shop("WAL");
+        scratch.catch_up("");
+        let create = scratch.plain_sql(COPY, "SELECT sql FROM sqlite_schema WHERE name = 'item'");
+        scratch.plain_sql(
+            COPY,
+            &format!("{removal}; {create}; INSERT INTO item VALUES (900, 'mine')"),
+        );
+        scratch.write("INSERT INTO item VALUES (901, 'new')");
+        let refused = scratch.tapline("replicate sqlite:shop.db sqlite:copy.db --once");
+        assert_mentions(&refused.stderr, &["did not put there", "--replace"]);
+        assert_eq!(
+            scratch.plain_sql(COPY, "SELECT * FROM item").trim(),
+            "900|mine"
+        );
+        scratch.catch_up("--replace");
+    }
+}

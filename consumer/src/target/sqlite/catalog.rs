@@ -3,6 +3,7 @@
 use rusqlite::{Connection, OptionalExtension, params};
 use tapline::JournalId;
 
+use crate::schema::quoted;
 use crate::target::{Checkpoint, Claim, HeldTable, Holdings};
 use crate::{Error, ErrorKind, Result, Shape, Storage};
 
@@ -22,6 +23,11 @@ const TABLES: &str = "
         WHERE by_rowid AND NOT EXISTS (SELECT 1 FROM _tapline_rowids WHERE rowid = 2);
     DELETE FROM _tapline_rowids WHERE rowid <> 2;
     INSERT OR IGNORE INTO _tapline_rowids (rowid) VALUES (2);";
+
+/// The tables that still carry their mark: a trigger that never fires. It goes with a table that
+/// is dropped or renamed, so another table of that name is not taken for tapline's.
+const MARKED: &str = "SELECT lower(tbl_name) FROM sqlite_schema
+    WHERE type = 'trigger' AND name = '_tapline_feeds_' || tbl_name COLLATE NOCASE";
 
 /// A source is known by its journal, so that it may move, or else by its URL, so that a new journal
 /// is noticed.
@@ -67,7 +73,8 @@ pub(super) fn exists(connection: &Connection) -> Result<bool> {
 
 /// Triggers are off while the consumer writes, so it would go behind the back of capture.
 pub(super) fn refuse_captured(connection: &Connection, name: &str) -> Result<()> {
-    let triggers = "SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND name GLOB '_tapline*'";
+    let triggers = "SELECT 1 FROM sqlite_schema
+        WHERE type = 'trigger' AND name GLOB '_tapline*' AND name NOT GLOB '_tapline_feeds_*'";
     if connection.prepare(triggers)?.exists([])? {
         let message = format!("the target {name} is captured itself, or is a copy of a source");
         return Err(Error::new(ErrorKind::Target, message)
@@ -123,15 +130,16 @@ pub(super) fn holdings(
         return Ok((None, holdings));
     };
     holdings.checkpoint = Some(checkpoint);
-    let mut held = connection.prepare(
+    let mut held = connection.prepare(&format!(
         "SELECT name, source_table, shape,
-             is_current AND (NOT by_rowid OR EXISTS (SELECT 1 FROM _tapline_rowids WHERE rowid = 2)
+             is_current AND lower(name) IN ({MARKED})
+                 AND (NOT by_rowid OR EXISTS (SELECT 1 FROM _tapline_rowids WHERE rowid = 2)
                  AND EXISTS (SELECT 1 FROM pragma_index_list(held.name) AS own
                      WHERE own.name = '_tapline_key_' || held.name COLLATE NOCASE)),
              created AND NOT EXISTS (
                  SELECT 1 FROM pragma_index_list(held.name) WHERE \"unique\" AND origin <> 'pk')
-         FROM _tapline_tables AS held WHERE source = ?1",
-    )?;
+         FROM _tapline_tables AS held WHERE source = ?1"
+    ))?;
     let mut rows = held.query([source_id])?;
     while let Some(row) = rows.next()? {
         let name: String = row.get(0)?;
@@ -206,10 +214,11 @@ pub(super) fn owner(connection: &Connection, table: &str) -> Result<Option<Owner
     if !exists(connection)? {
         return Ok(None);
     }
-    let mut statement = connection.prepare_cached(
+    let mut statement = connection.prepare_cached(&format!(
         "SELECT source, ifnull(url, 'a source that it has forgotten'), created, shape
-         FROM _tapline_tables LEFT JOIN _tapline_sources ON id = source WHERE name = ?1",
-    )?;
+         FROM _tapline_tables LEFT JOIN _tapline_sources ON id = source
+         WHERE name = ?1 AND lower(name) IN ({MARKED})"
+    ))?;
     let owner = statement.query_one([table], |row| {
         Ok(Owner {
             source_id: row.get(0)?,
@@ -241,6 +250,17 @@ pub(super) fn record(
         schema.hints.sqlite == Some(Storage::HiddenRowid),
         schema.shape().0,
     ])?;
+    let (mark, table) = (
+        quoted(&format!("_tapline_feeds_{}", schema.name)),
+        quoted(&schema.name),
+    );
+    let marked = format!("SELECT lower(?1) IN ({MARKED})");
+    if !connection.query_one(&marked, [&schema.name], |row| row.get::<_, bool>(0))? {
+        connection.execute_batch(&format!(
+            "DROP TRIGGER IF EXISTS {mark};
+             CREATE TRIGGER {mark} AFTER INSERT ON {table} WHEN 0 BEGIN SELECT 1; END"
+        ))?;
+    }
     Ok(())
 }
 
