@@ -18,7 +18,7 @@ pub(crate) struct Start {
 pub(crate) fn start(
     source: &dyn Source,
     checkpoint: Option<Checkpoint>,
-    witnessed: u64,
+    mut witnessed: u64,
     mut reload: Option<Reason>,
 ) -> Result<Start> {
     let journal = source.journal();
@@ -27,6 +27,9 @@ pub(crate) fn start(
             reload = Some(Reason::NewJournal);
         } else {
             match journal.read_after(checkpoint.position) {
+                Ok(_) if is_undone(journal, checkpoint)? => {
+                    (witnessed, reload) = (0, Some(Reason::LostPlace));
+                }
                 // What the source has lost must not be applied now.
                 Ok(_) if source.offers_scan() && rewinds_after(journal, checkpoint)? => {
                     reload = Some(Reason::Gap);
@@ -63,6 +66,17 @@ pub(crate) fn start(
         token,
         reload,
     })
+}
+
+/// Whether the target's last commit has been aborted since, as it can be after a power cut.
+fn is_undone(journal: &Journal, checkpoint: Checkpoint) -> Result<bool> {
+    match journal.is_still_committed(checkpoint.position, checkpoint.token)? {
+        Some(committed) => Ok(!committed),
+        None => {
+            let message = "the target's last transaction is in doubt until its host is started";
+            Err(Error::new(ErrorKind::Unavailable, message))
+        }
+    }
 }
 
 /// Whether the backlog holds a gap at which the source went back.

@@ -67,6 +67,31 @@ impl Journal {
         Ok(Reader::new(self, Cursor::after(&self.core, position)?))
     }
 
+    /// Whether the transaction that was delivered at `position` with `token` still counts as
+    /// committed; `None` while that is in doubt. A power cut can take an outcome and leave its
+    /// frame, and the source may have lost the commit too.
+    pub fn is_still_committed(&self, position: Position, token: u64) -> Result<Option<bool>> {
+        let reader = self.read_after(position)?;
+        match reader
+            .cursor
+            .segment
+            .frame(self.core.salt, position.epoch, position.offset)
+        {
+            Some(
+                frame @ Frame {
+                    content:
+                        Content::Prepared {
+                            token: prepared, ..
+                        },
+                    ..
+                },
+            ) if prepared == token => Ok(reader
+                .outcome(&frame)?
+                .map(|outcome| outcome == Outcome::Committed)),
+            _ => Ok(Some(true)),
+        }
+    }
+
     /// From the oldest transaction that is kept.
     pub fn read_from_start(&self) -> Result<Reader> {
         self.core.check_process()?;

@@ -236,12 +236,13 @@ fn verify(journal: Journal, world: &World, style: Style, context: &str) -> &'sta
             "a false gap: {context}"
         );
     }
-    for lost in world.delivered.iter().skip(total) {
-        assert_eq!(
-            kind(journal.read_after(*lost)),
-            ErrorKind::Lost,
-            "{context}"
-        );
+    for (lost, token) in world.delivered.iter().zip(&world.committed).skip(total) {
+        match journal.is_still_committed(*lost, *token) {
+            Ok(committed) => {
+                assert_eq!((style, committed), (Style::Chain, Some(false)), "{context}")
+            }
+            Err(error) => assert_eq!(error.kind(), ErrorKind::Lost, "{context}"),
+        }
     }
     if gaps.is_empty() { "whole" } else { "a gap" }
 }

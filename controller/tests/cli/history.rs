@@ -249,3 +249,40 @@ fn a_target_that_is_older_than_all_the_journal_holds_is_reloaded() {
     scratch.copy("backup.db", COPY);
     assert_eq!(scratch.catch_up("").reloads(), ["lost_place"]);
 }
+
+#[test]
+fn a_commit_that_only_the_target_kept_is_noticed_though_its_frame_survived() {
+    let scratch = Scratch::shop("WAL");
+    scratch.catch_up("");
+    scratch.copy("shop.db", "before.db");
+    let insert = "INSERT INTO item VALUES (777, 'only in the target')";
+    scratch.write(insert);
+    // The copy is the journal as a power cut could leave it: the frame, and not its outcome.
+    scratch.copy("shop.db-tapline", "cut");
+    let segment = scratch.segments("cut").remove(0);
+    let mut bytes = std::fs::read(&segment).unwrap();
+    let outcome = bytes.iter().rposition(|byte| *byte != 0).unwrap() / 8 * 8;
+    bytes[outcome..].fill(0);
+    std::fs::write(segment, bytes).unwrap();
+    // A consumer whose fence is its last transaction would hide the case, so none may follow.
+    let position = scratch.tapline("journal show sqlite:shop.db --json").stdout;
+    let last: serde_json::Value = serde_json::from_str(
+        position
+            .lines()
+            .rfind(|line| line.contains("token"))
+            .unwrap(),
+    )
+    .unwrap();
+    let (position, token) = (
+        last["position"].as_str().unwrap(),
+        last["token"].to_string().replace('"', ""),
+    );
+    let applied =
+        format!("{insert}; UPDATE _tapline_sources SET position = '{position}', token = {token}");
+    scratch.plain_sql("copy.db", &applied);
+    scratch.copy("before.db", "shop.db");
+    scratch.copy("cut", "shop.db-tapline");
+
+    let refused = scratch.tapline("replicate sqlite:shop.db sqlite:copy.db --once");
+    crate::support::assert_mentions(&refused.stderr, &["last good copy", "--replace"]);
+}
