@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use crate::Result;
 use crate::journal::Core;
 use crate::journal::change::Record;
-use crate::journal::frame::HEADER_BYTES;
+use crate::journal::frame::{Content, Extras, HEADER_BYTES, Sealed};
 use crate::journal::pieces::{PIECE_BYTES, PieceWriter};
 use crate::sys::lock;
 
@@ -91,6 +91,28 @@ impl Buffer {
             self.limit = FULL_BYTES;
         }
         Ok(())
+    }
+
+    /// Makes the transaction's frame, and gives the pieces that go with it.
+    #[inline(always)]
+    pub fn seal(
+        &mut self,
+        content: Content,
+        durable: bool,
+        [origin, user]: [&str; 2],
+        time: u64,
+    ) -> (Sealed<'_>, Option<&mut PieceWriter>) {
+        let pieces = self
+            .pieces
+            .as_deref_mut()
+            .filter(|pieces| pieces.written.count > 0);
+        let extras = Extras {
+            durable,
+            origin,
+            user,
+            pieces: pieces.as_ref().map(|pieces| pieces.written),
+        };
+        (Sealed::new(&mut self.frame, content, extras, time), pieces)
     }
 
     /// Keeps `len` bytes of changes. After an error what is left is unusable.

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{Stage, Writer};
 use crate::error::fail;
 use crate::journal::append::{Need, Purpose};
-use crate::journal::frame::{Content, Extras, Outcome, Sealed};
+use crate::journal::frame::{Content, Outcome};
 use crate::position::Offset;
 use crate::sys::os;
 use crate::sys::os::Uncancellable;
@@ -33,22 +33,17 @@ impl Writer {
         self.tables.withdraw_replaced(core)?;
         let durable = self.sync_pieces_if_durable()?;
         let vouched = durable || previous_token != 0 || core.has_resumed.load(Relaxed);
-        let pieces = self
-            .buffer
-            .pieces
-            .as_deref_mut()
-            .filter(|pieces| pieces.written.count > 0);
-        let extras = Extras {
-            durable,
-            origin: &self.origin,
-            user: &self.user,
-            pieces: pieces.as_ref().map(|pieces| pieces.written),
-        };
+
         let content = Content::Prepared {
             token,
             previous_token,
         };
-        let mut frame = Sealed::new(&mut self.buffer.frame, content, extras, os::now_micros());
+        let (mut frame, pieces) = self.buffer.seal(
+            content,
+            durable,
+            [&self.origin, &self.user],
+            os::now_micros(),
+        );
         let need = Need {
             bytes: frame.bytes().len(),
             purpose: if len == 0 {
@@ -125,26 +120,16 @@ impl Writer {
     fn append_commit(&mut self, token: u64, durable: bool) -> Result<Offset> {
         let (core, frame_len) = (&*self.journal.core, self.buffer.frame.len());
         let vouched = durable || token != 0 && core.has_resumed.load(Relaxed);
-        let pieces = self
-            .buffer
-            .pieces
-            .as_deref_mut()
-            .filter(|pieces| pieces.written.count > 0);
-        let extras = Extras {
-            durable,
-            origin: &self.origin,
-            user: &self.user,
-            pieces: pieces.as_ref().map(|pieces| pieces.written),
-        };
+
         let time = if durable {
             os::now_micros()
         } else {
             os::recent_micros()
         };
-        let mut frame = Sealed::new(
-            &mut self.buffer.frame,
+        let (mut frame, pieces) = self.buffer.seal(
             Content::Commit { token },
-            extras,
+            durable,
+            [&self.origin, &self.user],
             time,
         );
         let need = Need {
