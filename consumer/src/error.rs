@@ -1,5 +1,7 @@
 //! Errors that name the cause and the next step. They hold no row values but keys.
 
+use crate::Setting;
+
 /// The result of anything that the consumer does.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -57,6 +59,7 @@ struct Details {
     message: String,
     next_step: Option<String>,
     is_of_a_lock: bool,
+    setting: Option<Setting>,
 }
 
 impl Error {
@@ -68,6 +71,7 @@ impl Error {
             message: message.into(),
             next_step: None,
             is_of_a_lock: false,
+            setting: None,
         }))
     }
 
@@ -86,6 +90,18 @@ impl Error {
 
     pub(crate) fn is_of_a_lock(&self) -> bool {
         self.0.is_of_a_lock
+    }
+
+    /// Says which setting of a request is at fault.
+    #[must_use]
+    pub fn of_setting(mut self, setting: Setting) -> Self {
+        self.0.setting = Some(setting);
+        self
+    }
+
+    /// The setting that is at fault, if one is.
+    pub fn setting(&self) -> Option<&Setting> {
+        self.0.setting.as_ref()
     }
 
     /// Appends where it happened.

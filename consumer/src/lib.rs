@@ -13,9 +13,11 @@ mod feed;
 mod history;
 pub mod initial_state;
 mod load;
+pub mod map;
 mod pipeline;
 mod plan;
 mod progress;
+pub mod request;
 mod schema;
 pub mod selection;
 pub mod sequence;
@@ -31,8 +33,12 @@ pub mod verify;
 
 pub use changes::{Action, Changes, Row};
 pub use error::{Error, ErrorKind, Result};
+pub use map::Mapper;
 pub use pipeline::{Options, Outcome, replicate, replicate_with};
 pub use progress::{Counters, Event, Loading, Progress, Reason};
+pub use request::{
+    Create, Kind, OnCollision, OnError, Request, Setting, Strategy, TableMapping, UserExit,
+};
 pub use schema::{Column, ColumnType, Hints, Index, Schema, Storage};
 pub use shape::Shape;
 pub use stop::Stop;
