@@ -6,7 +6,7 @@ use crate::Setting;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, for callers that act on it.
-#[derive(Clone, Copy, Debug, Eq, PartialEq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Eq, PartialEq, serde::Deserialize, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ErrorKind {

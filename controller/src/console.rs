@@ -59,9 +59,11 @@ impl Console {
     }
 
     pub fn failure(&self, failure: &Failure) {
-        self.aside(format_args!("error: {}", failure.message));
-        if let Some(next_step) = &failure.next_step {
-            self.aside(format_args!("  try: {next_step}"));
+        for failure in [failure].into_iter().chain(&failure.others) {
+            self.aside(format_args!("error: {}", failure.message));
+            if let Some(next_step) = &failure.next_step {
+                self.aside(format_args!("  try: {next_step}"));
+            }
         }
         // Abandoned work may be in the middle of a line, or blocked on a full pipe.
         if self.json && failure.kind != Kind::Interrupted {

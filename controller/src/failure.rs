@@ -1,23 +1,32 @@
 //! Why a command ended with status 2.
 
-use std::io;
+use std::{fmt, io};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tapline_consumer::ErrorKind;
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Failure {
     pub kind: Kind,
     pub message: String,
     pub next_step: Option<String>,
+    /// What else was found by the same check.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub others: Vec<Failure>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     Interrupted,
+    /// No controller answers.
+    Unreachable,
+    /// The caller may not do this.
+    Forbidden,
+    /// A fault in tapline itself.
+    Internal,
     #[serde(untagged)]
     Consumer(ErrorKind),
 }
@@ -28,6 +37,7 @@ impl Failure {
             kind,
             message: message.into(),
             next_step: None,
+            others: Vec::new(),
         }
     }
 
@@ -42,6 +52,10 @@ impl Failure {
         )
     }
 
+    pub fn unavailable(message: impl Into<String>) -> Self {
+        Self::new(Kind::Consumer(ErrorKind::Unavailable), message)
+    }
+
     pub fn is_damage(&self) -> bool {
         self.kind == Kind::Consumer(ErrorKind::Damaged)
     }
@@ -50,6 +64,16 @@ impl Failure {
         Self {
             next_step: Some(next_step.into()),
             ..self
+        }
+    }
+}
+
+/// The cause and the next step, on one line.
+impl fmt::Display for Failure {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.next_step {
+            Some(next_step) => write!(formatter, "{}; try: {next_step}", self.message),
+            None => formatter.write_str(&self.message),
         }
     }
 }
@@ -64,6 +88,7 @@ impl From<tapline_consumer::Error> for Failure {
             kind: Kind::Consumer(error.kind()),
             message: error.to_string(),
             next_step: next_step.map(str::to_owned),
+            others: Vec::new(),
         }
     }
 }

@@ -1,10 +1,14 @@
 //! The `tapline` command: parse, dispatch, exit status.
 
+mod command;
 mod commands;
 mod config;
 mod console;
+mod controller;
 mod failure;
 mod signals;
+mod state;
+mod status;
 mod supervisor;
 
 use clap::{Parser, Subcommand};

@@ -1,59 +1,147 @@
-//! Runs a configuration: one consumer for each request.
+//! One consumer for a source and a target, started again whenever it fails.
+//!
+//! Each runs on threads of its own, so one that fails or stalls holds up no other.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant, SystemTime};
 
-use tapline_consumer::{Counters, Event, Outcome, Progress, Result, Stop, replicate};
-use tokio::task::JoinSet;
+use tapline_consumer::{
+    ErrorKind, Event, Options, Outcome, Progress, Request, SourceUrl, Stop, TargetUrl, replicate,
+};
+use tokio::sync::Notify;
+use tokio::task::JoinHandle;
 
-use crate::config::{Config, Request};
+use crate::config::{Job, Key};
+use crate::failure::{Failure, Kind, Result};
 
-const SAMPLE_INTERVAL: Duration = Duration::from_millis(200);
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
-/// Hears what the consumers do. A `request` is a place in [`Config::requests`].
-pub trait Observer: Send + Sync {
-    fn event(&self, request: usize, event: &Event);
-    fn sample(&self, request: usize, counters: &Counters);
+pub struct Consumer {
+    pub key: Key,
+    pub source: SourceUrl,
+    pub target: TargetUrl,
+    /// It lasts through restarts.
+    pub progress: Progress,
+    pub started: SystemTime,
+    options: Mutex<Options>,
+    condition: Arc<Mutex<Condition>>,
+    supervision: Mutex<Option<(Stop, JoinHandle<()>)>>,
+    retry: Notify,
 }
 
-pub struct Ending {
-    pub outcome: Result<Outcome>,
-    pub counters: Counters,
+#[derive(Clone, Default)]
+pub struct Condition {
+    /// Why it last ended, until it has shown that it is past that.
+    pub failure: Option<Failure>,
+    pub failures: u64,
+    pub restarts: u64,
 }
 
-/// Returns when every consumer has ended, with their endings in the order of the requests.
-/// One that fails does not hold up another.
-pub async fn run(config: Config, observer: Arc<dyn Observer>, stop: &Stop) -> Vec<Ending> {
-    let mut consumers = JoinSet::new();
-    for (place, request) in config.requests.into_iter().enumerate() {
-        let (observer, stop) = (observer.clone(), stop.clone());
-        consumers.spawn(async move { (place, consume(place, &request, observer, &stop).await) });
+impl Consumer {
+    /// `options` gives what the job does not. `listener` must not block.
+    pub fn new(
+        key: Key,
+        job: Job,
+        options: Options,
+        listener: impl Fn(&Event) + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        let condition = Arc::<Mutex<Condition>>::default();
+        let its_condition = condition.clone();
+        let progress = Progress::new(move |event| {
+            if *event == Event::CaughtUp {
+                lock(&its_condition).failure = None;
+            }
+            listener(event);
+        });
+        Arc::new(Self {
+            key,
+            source: job.source,
+            target: job.target.url,
+            progress,
+            started: SystemTime::now(),
+            options: Mutex::new(Options {
+                tables: job.requests[0].tables.clone(),
+                parallel: job.target.parallel,
+                ..options
+            }),
+            condition,
+            supervision: Mutex::default(),
+            retry: Notify::new(),
+        })
     }
-    let mut endings = consumers.join_all().await;
-    endings.sort_by_key(|(place, _)| *place);
-    endings.into_iter().map(|(_, ending)| ending).collect()
-}
 
-async fn consume(
-    place: usize,
-    request: &Request,
-    observer: Arc<dyn Observer>,
-    stop: &Stop,
-) -> Ending {
-    let listener = observer.clone();
-    let progress = Progress::new(move |event: &Event| listener.event(place, event));
-    let consumer = replicate(
-        &request.source,
-        &request.target,
-        &request.options,
-        &progress,
-        stop,
-    );
-    tokio::pin!(consumer);
-    loop {
-        tokio::select! {
-            outcome = &mut consumer => return Ending { outcome, counters: progress.counters() },
-            () = tokio::time::sleep(SAMPLE_INTERVAL) => observer.sample(place, &progress.counters()),
+    pub fn requests(&self) -> Vec<Request> {
+        Vec::new()
+    }
+
+    pub fn condition(&self) -> Condition {
+        lock(&self.condition).clone()
+    }
+
+    /// Runs it until it ends. A panic is one more failure.
+    pub async fn run(self: &Arc<Self>, stop: &Stop) -> Result<Outcome> {
+        let (this, stop, options) = (self.clone(), stop.clone(), lock(&self.options).clone());
+        let run = tokio::spawn(async move {
+            replicate(&this.source, &this.target, &options, &this.progress, &stop).await
+        });
+        match run.await {
+            Ok(outcome) => Ok(outcome?),
+            // The panic's own message, which may quote a value, is on standard error only.
+            Err(_) => Err(Failure::new(Kind::Internal, "the consumer has panicked")
+                .with_next_step(
+                    "report it, with what it printed; nothing is lost or applied twice",
+                )),
         }
     }
+
+    /// Keeps it running until [`Self::halt`]. If it waits to be started again, the wait ends.
+    pub fn supervise(self: &Arc<Self>) {
+        let mut supervision = lock(&self.supervision);
+        if supervision.is_some() {
+            return self.retry.notify_waiters();
+        }
+        let stop = Stop::default();
+        *supervision = Some((stop.clone(), tokio::spawn(self.clone().keep_running(stop))));
+    }
+
+    /// Ends it. The future is ready when it has let go of its target.
+    pub fn halt(&self) -> impl Future<Output = ()> + use<> {
+        let supervision = lock(&self.supervision).take();
+        let task = supervision.map(|(stop, task)| {
+            stop.request();
+            task
+        });
+        async {
+            if let Some(task) = task {
+                let _ = task.await;
+            }
+        }
+    }
+
+    async fn keep_running(self: Arc<Self>, stop: Stop) {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let began = Instant::now();
+            let Err(failure) = self.run(&stop).await else {
+                return;
+            };
+            if began.elapsed() > LONGEST_PAUSE {
+                pause = FIRST_PAUSE;
+            }
+            let _ = ErrorKind::Io;
+            lock(&self.condition).failure = Some(failure);
+            tokio::select! {
+                () = tokio::time::sleep(pause) => pause = LONGEST_PAUSE.min(pause * 2),
+                () = self.retry.notified() => pause = FIRST_PAUSE,
+                () = stop.requested() => return,
+            }
+            lock(&self.condition).restarts += 1;
+        }
+    }
+}
+
+/// What is behind these locks is whole at every step, so a panic elsewhere does it no harm.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -9,15 +9,14 @@ use indicatif::HumanCount;
 use rusqlite::Connection;
 use serde_json::json;
 use tapline_consumer::source::sqlite::open_captured;
-use tapline_consumer::{Counters, ErrorKind, Event, Options, SourceUrl, Stop, TargetUrl};
+use tapline_consumer::{Counters, ErrorKind, Event, Options, Request, SourceUrl, Stop, TargetUrl};
 
-use super::replicate::{changes, run_one};
+use super::replicate::{Observer, changes, run_one};
 use super::{Verdict, verify};
-use crate::config::Request;
+use crate::config::{Job, Target};
 use crate::console::{Console, counted};
 use crate::failure::{Failure, Kind, Result};
 use crate::signals::{abandon_on, blocking, interrupted};
-use crate::supervisor::Observer;
 
 /// Watch tapline replicate a busy SQLite database, in a scratch folder
 ///
@@ -53,13 +52,17 @@ pub async fn run(arguments: Arguments, console: &Console, stop: &Stop) -> Result
         SourceUrl::Sqlite(shop_path.clone()),
         TargetUrl::Sqlite(copy_path),
     );
-    let request = |once| Request {
+    let job = Job {
         source: source.clone(),
-        target: target.clone(),
-        options: Options {
-            once,
-            ..Options::default()
+        target: Target {
+            url: target.clone(),
+            parallel: None,
         },
+        requests: vec![Request::default()],
+    };
+    let options = |once| Options {
+        once,
+        ..Options::default()
     };
     let step =
         |name: &str, text: &str| console.report(&json!({"event": "step", "step": name}), [text]);
@@ -81,7 +84,7 @@ pub async fn run(arguments: Arguments, console: &Console, stop: &Stop) -> Result
     let closing_time = Stop::default();
     let (following, trade) = tokio::join!(
         async {
-            let ending = run_one(request(false), figures.clone(), &closing_time).await;
+            let ending = run_one(job.clone(), options(false), figures.clone(), &closing_time).await;
             closing_time.request();
             ending
         },
@@ -109,7 +112,7 @@ pub async fn run(arguments: Arguments, console: &Console, stop: &Stop) -> Result
     );
     following.outcome?;
     let rolled_back = trade?;
-    let rest = run_one(request(true), figures.clone(), stop).await;
+    let rest = run_one(job, options(true), figures.clone(), stop).await;
     rest.outcome?;
     if stop.is_requested() {
         return Err(interrupted());
@@ -223,13 +226,13 @@ struct Figures {
 }
 
 impl Observer for Figures {
-    fn event(&self, _: usize, event: &Event) {
+    fn event(&self, event: &Event) {
         if matches!(event, Event::CaughtUp) {
             self.loaded.request();
         }
     }
 
-    fn sample(&self, _: usize, counters: &Counters) {
+    fn sample(&self, counters: &Counters) {
         let [committed, applied] =
             [self.committed.load(Relaxed), counters.transactions].map(HumanCount);
         self.console.progress(

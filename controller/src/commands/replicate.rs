@@ -2,16 +2,19 @@
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::json;
-use tapline_consumer::{Counters, Event, Options, Outcome, Stop};
+use tapline_consumer::{Counters, Event, Options, Outcome, Request, Stop};
 
 use super::Verdict;
-use crate::config::{Config, Request};
+use crate::config::{Job, Key, Target};
 use crate::console::{Console, counted};
 use crate::failure::Result;
 use crate::signals::interrupted;
-use crate::supervisor::{self, Ending, Observer};
+use crate::supervisor::Consumer;
+
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Copy the source's rows to the target, then follow its transactions
 ///
@@ -57,18 +60,23 @@ pub async fn run(arguments: Arguments, console: &Console, stop: &Stop) -> Result
     } = arguments;
 
     let options = Options {
-        tables,
         once,
         replace,
-        parallel,
+        ..Options::default()
     };
-    let request = Request {
+    let job = Job {
         source: source.parse()?,
-        target: target.parse()?,
-        options,
+        target: Target {
+            url: target.parse()?,
+            parallel,
+        },
+        requests: vec![Request {
+            tables,
+            ..Request::default()
+        }],
     };
     let narrator = Arc::new(Narrator(console.clone()));
-    let Ending { outcome, counters } = run_one(request, narrator, stop).await;
+    let Ending { outcome, counters } = run_one(job, options, narrator, stop).await;
     console.clear_progress();
     let outcome = outcome?;
     let (event, word) = match outcome {
@@ -86,11 +94,36 @@ pub async fn run(arguments: Arguments, console: &Console, stop: &Stop) -> Result
     }
 }
 
-pub async fn run_one(request: Request, observer: Arc<dyn Observer>, stop: &Stop) -> Ending {
-    let config = Config {
-        requests: vec![request],
-    };
-    supervisor::run(config, observer, stop).await.remove(0)
+/// Hears what the consumer does.
+pub trait Observer: Send + Sync {
+    fn event(&self, event: &Event);
+    fn sample(&self, counters: &Counters);
+}
+
+pub struct Ending {
+    pub outcome: Result<Outcome>,
+    pub counters: Counters,
+}
+
+/// Runs the controller's consumer, but does not start it again: a failure is the command's.
+pub async fn run_one(
+    job: Job,
+    options: Options,
+    observer: Arc<dyn Observer>,
+    stop: &Stop,
+) -> Ending {
+    let listener = observer.clone();
+    let consumer = Consumer::new(Key::default(), job, options, move |event| {
+        listener.event(event)
+    });
+    let counters = || consumer.progress.counters();
+    let mut run = std::pin::pin!(consumer.run(stop));
+    loop {
+        tokio::select! {
+            outcome = &mut run => return Ending { outcome, counters: counters() },
+            () = tokio::time::sleep(SAMPLE_INTERVAL) => observer.sample(&counters()),
+        }
+    }
 }
 
 pub fn changes(counters: &Counters) -> u64 {
@@ -108,7 +141,7 @@ fn applied(counters: &Counters) -> String {
 struct Narrator(Console);
 
 impl Observer for Narrator {
-    fn event(&self, _: usize, event: &Event) {
+    fn event(&self, event: &Event) {
         let console = &self.0;
         if event.is_warning() && !console.wants_json() {
             console.warn(event);
@@ -125,7 +158,7 @@ impl Observer for Narrator {
         }
     }
 
-    fn sample(&self, _: usize, counters: &Counters) {
+    fn sample(&self, counters: &Counters) {
         match counters.loading.first() {
             Some(load) => {
                 let text = format_args!("loading {}: {}", load.table, counted(load.rows, "row"));

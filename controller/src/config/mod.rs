@@ -1,0 +1,294 @@
+//! What the controller is asked to run: `tapline.toml`, checked and resolved.
+
+mod document;
+mod endpoint;
+mod file;
+mod problem;
+mod values;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fmt::{self, Display};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tapline_consumer::{Request, SourceUrl, TargetUrl};
+use toml::Spanned;
+
+use crate::failure::{Failure, Result};
+pub use document::{Document, MAX_BYTES};
+pub use endpoint::{Endpoint, real_path};
+use file::{File, Named, RequestSection};
+pub use problem::{Problem, shown, suggestion};
+pub use values::{Interval, Secret};
+
+const STATISTICS_INTERVAL: Duration = Duration::from_secs(30);
+/// Each is at least two threads and two connections.
+const MAX_CONSUMERS: usize = 1000;
+const MAX_PARALLEL: usize = 64;
+
+#[derive(Default)]
+pub struct Config {
+    pub document: Document,
+    /// Zero hides the last interval's figures.
+    pub statistics_interval: Duration,
+    pub sources: BTreeMap<String, SourceUrl>,
+    pub targets: BTreeMap<String, Target>,
+    pub requests: BTreeMap<String, Route>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Target {
+    pub url: TargetUrl,
+    pub parallel: Option<NonZeroUsize>,
+}
+
+/// A request, and the names of what it connects.
+#[derive(Clone, PartialEq)]
+pub struct Route {
+    pub source: String,
+    pub targets: Vec<String>,
+    pub request: Request,
+}
+
+/// Names a consumer.
+#[derive(Clone, Debug, Default, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
+pub struct Key {
+    pub source: String,
+    pub target: String,
+}
+
+/// All that one consumer does.
+#[derive(Clone, PartialEq)]
+pub struct Job {
+    pub source: SourceUrl,
+    pub target: Target,
+    pub requests: Vec<Request>,
+}
+
+impl Config {
+    /// Reads the secrets too. Relative paths start from `folder`.
+    pub fn new(document: Document, folder: &Path) -> Result<Self> {
+        let config = Self::resolve(parse(&document)?, folder);
+        let config = config.map_err(|problem| document.explain(problem))?;
+        Ok(Self { document, ..config })
+    }
+
+    fn resolve(file: File, folder: &Path) -> std::result::Result<Self, Problem> {
+        let mut config = Self {
+            statistics_interval: statistics_interval(file.controller.statistics_interval)?,
+            ..Self::default()
+        };
+        let mut seen = HashMap::new();
+        for (name, section) in named(file.sources)? {
+            let url = endpoint::resolve(&section.url, section.password.as_ref(), folder)?;
+            refuse_twin(&mut seen, &name, &url, &section.url)?;
+            config.sources.insert(name, url);
+        }
+        seen.clear();
+        for (name, section) in named(file.targets)? {
+            let url = endpoint::resolve(&section.url, section.password.as_ref(), folder)?;
+            refuse_twin(&mut seen, &name, &url, &section.url)?;
+            if let Some(many) =
+                (section.parallel.as_ref()).filter(|n| n.get_ref().get() > MAX_PARALLEL)
+            {
+                let message = format!("parallel is at most {MAX_PARALLEL}");
+                return Err(Problem::new(many.span(), message)
+                    .with_next_step("take about as many as the target has cores to spare"));
+            }
+            let parallel = section.parallel.map(Spanned::into_inner);
+            config.targets.insert(name, Target { url, parallel });
+        }
+        let mut keys = HashSet::new();
+        for (name, section) in named(file.requests)? {
+            let span = section.targets.span();
+            let route = config.route(&name, section, folder)?;
+            keys.extend(route.keys());
+            if keys.len() > MAX_CONSUMERS {
+                let message =
+                    format!("there are more than {MAX_CONSUMERS} pairs of source and target");
+                return Err(Problem::new(span, message)
+                    .with_next_step("share them out among several controllers"));
+            }
+            config.requests.insert(name, route);
+        }
+        Ok(config)
+    }
+
+    fn route(
+        &self,
+        name: &str,
+        section: RequestSection,
+        folder: &Path,
+    ) -> std::result::Result<Route, Problem> {
+        let source = known("source", &section.source, &self.sources)?;
+        let mut targets = Vec::new();
+        for given in section.targets.get_ref() {
+            let target = known("target", given, &self.targets)?;
+            if targets.contains(&target) {
+                return Err(
+                    Problem::new(given.span(), format!("{target:?} is named twice"))
+                        .with_next_step("remove one"),
+                );
+            }
+            targets.push(target);
+        }
+        if targets.is_empty() {
+            return Err(
+                Problem::new(section.targets.span(), "a request needs a target")
+                    .with_next_step("name one, or remove the request"),
+            );
+        }
+        if let Some(none) = section
+            .tables
+            .as_ref()
+            .filter(|list| list.get_ref().is_empty())
+        {
+            return Err(Problem::new(none.span(), "this list selects no table")
+                .with_next_step("name some, or remove the key to take them all"));
+        }
+        let request = section.request(name, folder);
+        Ok(Route {
+            source,
+            targets,
+            request,
+        })
+    }
+
+    /// One for each source and target that a request connects.
+    pub fn jobs(&self) -> BTreeMap<Key, Job> {
+        let mut jobs = BTreeMap::new();
+        for route in self.requests.values() {
+            for key in route.keys() {
+                let job = jobs.entry(key).or_insert_with_key(|key| Job {
+                    source: self.sources[&key.source].clone(),
+                    target: self.targets[&key.target].clone(),
+                    requests: Vec::new(),
+                });
+                job.requests.push(route.request.clone());
+            }
+        }
+        jobs
+    }
+
+    pub fn request(&self, name: &str) -> Result<&Route> {
+        self.requests.get(name).ok_or_else(|| {
+            Failure::invalid(format!("there is no request {}", shown(name)))
+                .with_next_step(suggestion(name, self.requests.keys().map(String::as_str)))
+        })
+    }
+
+    /// Gives an error the line of the setting that it is about, or else that of `fallback`.
+    pub fn locate(&self, error: tapline_consumer::Error, fallback: &[&str]) -> Failure {
+        let Some(setting) = error.setting().cloned() else {
+            return self.document.at(fallback, error.into());
+        };
+        let table = setting.mapping.and_then(|index| {
+            let mappings = &self.requests.get(&setting.request)?.request.mappings;
+            let table = &mappings.get(index)?.table;
+            let earlier = mappings[..index].iter().filter(|it| it.table == *table);
+            Some((table.as_str(), earlier.count()))
+        });
+        self.document.at_setting(&setting, table, error.into())
+    }
+}
+
+impl Route {
+    pub fn keys(&self) -> impl Iterator<Item = Key> {
+        self.targets.iter().map(|target| Key {
+            source: self.source.clone(),
+            target: target.clone(),
+        })
+    }
+}
+
+impl Display for Key {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} -> {}", self.source, self.target)
+    }
+}
+
+fn parse(document: &Document) -> Result<File> {
+    document::refuse_oversize(&document.name, document.text.len())?;
+    let parsed = toml::Deserializer::parse(&document.text)
+        .map_err(|error| document.explain(Problem::of_syntax(&error, &document.text)))?;
+    File::deserialize(parsed).map_err(|error| document.explain(Problem::of_shape(&error)))
+}
+
+fn named<T>(sections: Named<T>) -> std::result::Result<Vec<(String, T)>, Problem> {
+    let checked = |(name, section): (Spanned<String>, T)| match problem::is_name(name.get_ref()) {
+        true => Ok((name.into_inner(), section)),
+        false => Err(Problem::new(name.span(), "this cannot be a name")
+            .with_next_step("use up to 64 letters, digits, dots, _ and -, with no - in front")),
+    };
+    sections.into_iter().map(checked).collect()
+}
+
+fn known<T>(
+    role: &str,
+    name: &Spanned<String>,
+    all: &BTreeMap<String, T>,
+) -> std::result::Result<String, Problem> {
+    let given = name.get_ref();
+    if all.contains_key(given) {
+        return Ok(given.clone());
+    }
+    let next_step = match given.contains(':') || all.is_empty() {
+        true => format!("add a section [{role}s.NAME] with its url, and give that NAME here"),
+        false => suggestion(given, all.keys().map(String::as_str)),
+    };
+    Err(
+        Problem::new(name.span(), format!("there is no {role} {}", shown(given)))
+            .with_next_step(next_step),
+    )
+}
+
+/// Two names for one database would be two consumers for one position.
+fn refuse_twin(
+    seen: &mut HashMap<String, String>,
+    name: &str,
+    url: &impl Endpoint,
+    written: &Spanned<Secret>,
+) -> std::result::Result<(), Problem> {
+    let Some(twin) = seen.insert(url.identity(), name.to_owned()) else {
+        return Ok(());
+    };
+    Err(Problem::new(
+        written.span(),
+        format!("{name:?} is the same database as {twin:?}"),
+    )
+    .with_next_step("keep one of the two, and name it in all the requests"))
+}
+
+fn statistics_interval(given: Option<Spanned<Interval>>) -> std::result::Result<Duration, Problem> {
+    let Some(given) = given else {
+        return Ok(STATISTICS_INTERVAL);
+    };
+    match given.get_ref().0 {
+        short if !short.is_zero() && short.as_secs() == 0 => Err(Problem::new(
+            given.span(),
+            "statistics_interval is less than a second",
+        )
+        .with_next_step("take at least \"1s\", or 0 to hide the last interval")),
+        interval => Ok(interval),
+    }
+}
+
+/// Where a configuration's relative paths start.
+pub fn folder(path: &Path) -> PathBuf {
+    let path = real_path(&std::path::absolute(path).unwrap_or_else(|_| path.to_owned()));
+    path.parent().unwrap_or(&path).to_owned()
+}
+
+/// Where the controller of a configuration keeps its state and its socket. A file that is broken or
+/// gone must not keep the operator from the controller.
+pub fn state_folder(path: &Path) -> PathBuf {
+    let text = Document::read(path).unwrap_or_default().text;
+    let (root, _) = toml::de::DeTable::parse_recoverable(&text);
+    let root = toml::de::DeValue::Table(root.into_inner());
+    let given =
+        (root.get("controller")).and_then(|it| it.get_ref().get("state")?.get_ref().as_str());
+    let name = real_path(path).file_name().unwrap_or_default().to_owned();
+    folder(path).join(given.map_or_else(|| format!("{}.state", name.display()), str::to_owned))
+}

@@ -1,0 +1,5 @@
+//! How everything stands.
+
+mod model;
+
+pub use model::*;
