@@ -24,6 +24,7 @@ pub mod sequence;
 mod session;
 mod shape;
 pub mod source;
+pub mod statistics;
 mod stop;
 mod subscription;
 pub mod target;

@@ -5,12 +5,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::Serialize;
 
+use crate::statistics::{Meter, Pulse, Statistics};
 use crate::target::Widened;
 
 /// Where the consumer reports. Clones share the counters.
 #[derive(Clone)]
 pub struct Progress {
     counters: Arc<Mutex<Counters>>,
+    pub(crate) meter: Arc<Meter>,
     listener: Arc<dyn Fn(&Event) + Send + Sync>,
 }
 
@@ -111,6 +113,7 @@ impl Progress {
     pub fn new(listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
         Self {
             counters: Arc::default(),
+            meter: Arc::default(),
             listener: Arc::new(listener),
         }
     }
@@ -118,6 +121,21 @@ impl Progress {
     /// The counters as they are now.
     pub fn counters(&self) -> Counters {
         self.count(|counters| counters.clone())
+    }
+
+    /// The totals for each loader and table, and for the queue.
+    pub fn statistics(&self) -> Statistics {
+        self.meter.statistics()
+    }
+
+    /// What the consumer is at. It costs next to nothing.
+    pub fn pulse(&self) -> Pulse {
+        self.meter.pulse()
+    }
+
+    /// Says whether space is short, so that the journal is pruned more often.
+    pub fn set_pressed(&self, is_pressed: bool) {
+        self.meter.set_pressed(is_pressed);
     }
 
     pub(crate) fn count<T>(&self, change: impl FnOnce(&mut Counters) -> T) -> T {

@@ -64,9 +64,11 @@ pub(super) enum Next {
 impl Loaders {
     pub fn spawn<'a>(scope: &'a Scope<'a, '_>, session: &'a Session) -> Result<Self> {
         let count = Some(session.loaders).filter(|&count| count > 1);
-        let spawn = |_| {
+        let spawn = |number| {
             let (loader, jobs) = mpsc::channel();
-            session.spawn(scope, "tapline-loader", move || serve(session, &jobs))?;
+            session.spawn(scope, "tapline-loader", move || {
+                serve(session, number, &jobs)
+            })?;
             Ok(loader)
         };
         Ok(Self {
@@ -168,15 +170,18 @@ impl Loaders {
     }
 }
 
-fn serve(session: &Session, jobs: &mpsc::Receiver<Job>) {
+fn serve(session: &Session, number: usize, jobs: &mpsc::Receiver<Job>) {
+    crate::statistics::become_loader(number);
     let mut connection = None;
-    for job in jobs {
+    for mut job in jobs {
+        let applying = session.progress.meter.applying(&mut job.work.batch);
         let applied = match &connection {
             Some(connection) => Ok(connection),
             None => session.connect().map(|new| &*connection.insert(new)),
         };
         let applied = applied.and_then(|connection| apply(connection, job.work));
         if applied.is_ok() {
+            applying.done();
             let _ = job.successor.send(());
         }
         let _ = job.outcome.send(applied);

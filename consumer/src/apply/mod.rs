@@ -16,8 +16,6 @@ use loaders::Next;
 
 /// While whole transactions are waiting, a target transaction may go on taking them for this long.
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
-/// While there is a backlog, the target is synced and the journal pruned at most this often.
-const PRUNING_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A target that is left alone for this long is synced. Were it to lose its last commits in a crash,
 /// nothing would tell until the source's next one.
@@ -131,6 +129,7 @@ impl<'a> Applier<'a> {
         open: &mut Option<Open>,
         inbox: &mut Inbox,
     ) -> Result<Option<Batch>> {
+        let applying = self.session.progress.meter.applying(&mut batch);
         let mut steps = std::mem::take(&mut batch.steps);
         let (last, mut next) = (steps.len() - 1, None);
         for (index, step) in steps.iter_mut().enumerate() {
@@ -173,6 +172,7 @@ impl<'a> Applier<'a> {
         if let Some(waiter) = batch.waiter.take() {
             let _ = waiter.send(());
         }
+        applying.done();
         batch.steps = steps;
         inbox.give_back(batch);
         Ok(next)
@@ -218,6 +218,7 @@ impl<'a> Applier<'a> {
         (self.has_committed, self.is_unsynced) = (true, true);
         self.care.take_if(|(_, until)| *until < to.position);
         let progress = &self.session.progress;
+        progress.meter.committed(to, &tally);
         progress.count(|counters| {
             counters.commits += 1;
             counters.transactions += tally.transactions;
@@ -231,7 +232,7 @@ impl<'a> Applier<'a> {
             progress.report(event);
         }
         // Syncing the target is worth its cost only when it frees space.
-        if (!is_busy || self.pruned_at.elapsed() >= PRUNING_INTERVAL)
+        if (!is_busy || self.pruned_at.elapsed() >= progress.meter.pruning_interval())
             && (self.subscription).would_release(self.session.pins.limit(to.position))
         {
             self.acknowledge()?;
@@ -250,9 +251,11 @@ impl<'a> Applier<'a> {
     /// Lets the journal drop what the target has committed, once that is on disk.
     pub fn acknowledge(&mut self) -> Result<()> {
         if let Some(checkpoint) = self.checkpoint {
+            let deleting = self.session.progress.meter.deleting();
             self.session.main.lock().make_durable()?;
             let position = self.session.pins.limit(checkpoint.position);
             self.subscription.acknowledge(position)?;
+            deleting.done();
             (self.pruned_at, self.is_unsynced) = (Instant::now(), false);
         }
         Ok(())

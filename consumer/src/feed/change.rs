@@ -46,6 +46,7 @@ impl Feed<'_> {
             Operation::Truncate => {}
             Operation::Reload | Operation::Define => return Ok(()),
         }
+        tally.tables.count(table.slot, change.operation);
         self.transaction.changes_target = true;
         match table.unreadable.is_empty() {
             true => self.decode(index, change, self.settings.certainty),

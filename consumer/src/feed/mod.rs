@@ -115,6 +115,7 @@ impl<'a> Feed<'a> {
                 holdings.tables,
                 settings.selection.clone(),
                 session.abilities,
+                session.progress.meter.clone(),
             ),
             settings,
             progress: session.progress.clone(),
@@ -212,6 +213,7 @@ impl<'a> Feed<'a> {
                         self.position = reader.position();
                     } else if !self.learns_goal(source)? {
                         self.wait(source, reader)?;
+                        self.outbox.reading_since = Instant::now();
                     }
                     between = true;
                 }

@@ -1,12 +1,14 @@
 //! Gathers decoded changes into batches, and hands them to the thread that applies them.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use tapline::Position;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::apply::Care;
 use crate::plan::{Batch, Planner, Step, Tally};
+use crate::statistics::Meter;
 use crate::target::{Checkpoint, Destination, Setup};
 use crate::{Changes, Event};
 
@@ -40,6 +42,9 @@ pub(crate) struct Outbox {
     /// What leads up to the boundary, and what has come since.
     before_boundary: Tally,
     pub tally: Tally,
+    meter: Arc<Meter>,
+    /// When the thread last woke, or came back from handing a batch over.
+    pub reading_since: Instant,
     sender: mpsc::Sender<Batch>,
     used: mpsc::UnboundedReceiver<Batch>,
 }
@@ -50,7 +55,7 @@ pub(crate) struct Inbox {
     used: mpsc::UnboundedSender<Batch>,
 }
 
-pub(crate) fn channel(care: Care, has_triggers: bool) -> (Outbox, Inbox) {
+pub(crate) fn channel(care: Care, has_triggers: bool, meter: Arc<Meter>) -> (Outbox, Inbox) {
     let (sender, batches) = mpsc::channel(WAITING_BATCHES);
     let (give_back, used) = mpsc::unbounded_channel();
     let mut planner = Planner::default();
@@ -66,6 +71,8 @@ pub(crate) fn channel(care: Care, has_triggers: bool) -> (Outbox, Inbox) {
         factor: 1,
         before_boundary: Tally::default(),
         tally: Tally::default(),
+        meter,
+        reading_since: Instant::now(),
         sender,
         used,
     };
@@ -197,8 +204,10 @@ impl Outbox {
             self.factor = if is_scattered { SCATTERED_FACTOR } else { 1 };
             let mut next = self.used.try_recv().unwrap_or_default();
             next.transaction = self.batch.transaction;
+            self.meter.read(&self.batch, self.reading_since.elapsed());
             // It fails only if the applying thread has ended, which `is_closed` tells.
             let _ = (self.sender).blocking_send(std::mem::replace(&mut self.batch, next));
+            self.reading_since = Instant::now();
         }
         self.batch.clear();
         self.planned = 0;

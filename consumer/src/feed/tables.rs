@@ -8,12 +8,15 @@ use tapline::{Position, Table};
 use super::unreadable::Unreadable;
 use crate::decode::{Decoder, Wishes, wishes_of};
 use crate::selection::Selection;
+use crate::statistics::{Meter, TableSlot};
 use crate::target::{Abilities, HeldTable};
 use crate::{Error, ErrorKind, Schema};
 
 pub(super) struct Followed {
     pub name: String,
     pub state: State,
+    /// Where its changes are counted.
+    pub slot: TableSlot,
     /// The source's number for it, as last seen.
     pub number: Option<u32>,
     /// Its tables on the target.
@@ -59,10 +62,16 @@ pub(super) struct Tables {
     owners: HashMap<String, usize>,
     abilities: Abilities,
     selection: Selection,
+    meter: Arc<Meter>,
 }
 
 impl Tables {
-    pub fn new(held: Vec<HeldTable>, selection: Selection, abilities: Abilities) -> Self {
+    pub fn new(
+        held: Vec<HeldTable>,
+        selection: Selection,
+        abilities: Abilities,
+        meter: Arc<Meter>,
+    ) -> Self {
         let mut tables = Self {
             all: Vec::new(),
             by_name: HashMap::new(),
@@ -72,6 +81,7 @@ impl Tables {
             owners: HashMap::new(),
             abilities,
             selection,
+            meter,
         };
         for held in held {
             let index = tables.index(&held.source_table);
@@ -101,6 +111,7 @@ impl Tables {
                 true => State::Replicating,
                 false => State::Ignored,
             },
+            slot: self.meter.slot("", name),
             number: None,
             held: Vec::new(),
             is_abandoned: false,

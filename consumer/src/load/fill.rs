@@ -126,6 +126,7 @@ impl<'a> Fill<'a> {
 
     fn count(&self, scan: &TableScan<'_>, before: u64) {
         let (table, rows) = (&self.claims[0].source_table, scan.records());
+        self.session.progress.meter.scanned(rows - before);
         self.session.progress.count(|counters| {
             counters.rows_loaded += rows - before;
             match counters

@@ -80,7 +80,13 @@ impl<'a> Worker<'a> {
     pub fn run(mut self) {
         while let Some((request, _seat)) = self.queue.take() {
             match self.load(&request) {
-                Ok(outcome) => self.send(Message::Ended(request.index, outcome)),
+                Ok(outcome) => {
+                    if !matches!(outcome, Outcome::Gone) {
+                        let is_committed = matches!(outcome, Outcome::Loaded { .. });
+                        (self.session.progress.meter).load_ended("", &request.table, is_committed);
+                    }
+                    self.send(Message::Ended(request.index, outcome));
+                }
                 Err(error) => return self.send(Message::Broken(error)),
             }
             self.pause = None;

@@ -101,9 +101,10 @@ impl Queue {
         session: &'a Session,
         sender: &mpsc::Sender<Message>,
     ) -> Result<()> {
-        for _ in 0..session.loaders {
+        for number in 0..session.loaders {
             let sender = sender.clone();
             session.spawn(scope, "tapline-load", move || {
+                crate::statistics::become_loader(number);
                 job::Worker::new(session, self, sender).run();
             })?;
         }

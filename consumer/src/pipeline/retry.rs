@@ -22,6 +22,9 @@ impl Consumer {
                 pause = FIRST_PAUSE;
             }
             let was_parallel = std::mem::take(&mut self.memory.was_parallel);
+            if ended.is_err() && !self.stop.is_requested() {
+                self.progress.meter.failed();
+            }
             if ended.is_err() && was_parallel {
                 self.take_care(Care::InSeries);
             }

@@ -47,6 +47,7 @@ impl Consumer {
 
         let name = source.name().to_owned();
         let ended = self.subscribed(source, subscription);
+        self.progress.meter.end_session();
         let has_nothing = holdings.tables.is_empty() && self.progress.counters().tables_loaded == 0;
         let is_final = match &ended {
             Ok(ending) => matches!(ending, Ending::Failed(_)),
@@ -106,8 +107,12 @@ impl Consumer {
         let (first_position, care) = (start.reader.position(), self.memory.care);
         let tables_loaded = self.progress.counters().tables_loaded;
         let mut applier = Applier::new(session, subscription, stored, care);
-        let (outbox, mut inbox) =
-            feed::channel(care.unzip().0.unwrap_or_default(), holdings.has_triggers);
+        let (outbox, mut inbox) = feed::channel(
+            care.unzip().0.unwrap_or_default(),
+            holdings.has_triggers,
+            self.progress.meter.clone(),
+        );
+        self.progress.meter.begin_session(stored, self.loaders);
         let (applied, read) = std::thread::scope(|scope| {
             let ends_threads = session.stop.on_drop();
             let loads = Loads::serve(queue, scope, session)?;

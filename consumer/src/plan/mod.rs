@@ -15,6 +15,7 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 
 use crate::changes::Entry;
+use crate::statistics::TableTally;
 use crate::target::{Checkpoint, Destination, Set, Setup};
 use crate::{Action, Changes, Event};
 use collapse::Collapser;
@@ -107,6 +108,9 @@ pub(crate) struct Tally {
     pub deletes: u64,
     pub last_commit_time: u64,
     pub events: Vec<Event>,
+    pub tables: TableTally,
+    /// The loader that applies it.
+    pub loader: usize,
 }
 
 impl Tally {
@@ -118,6 +122,7 @@ impl Tally {
         self.updates += std::mem::take(&mut later.updates);
         self.deletes += std::mem::take(&mut later.deletes);
         self.last_commit_time = self.last_commit_time.max(later.last_commit_time);
+        self.tables.absorb(&mut later.tables);
         if !later.events.is_empty() {
             self.events.append(&mut later.events);
         }
