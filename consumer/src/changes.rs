@@ -238,11 +238,29 @@ impl Changes {
 
     /// Gives the unchanged columns of `row` the values that they have in `earlier`.
     pub(crate) fn fill(&mut self, row: Row, earlier: Row) {
-        for column in 0..row.columns() {
-            if matches!(self.cells[row.cell(column)], Cell::Unchanged) {
-                self.cells[row.cell(column)] = self.cells[earlier.cell(column)];
-            }
+        (0..row.columns()).for_each(|column| self.fill_column(row, earlier, column));
+    }
+
+    /// As [`Self::fill`], for one column.
+    #[inline]
+    pub(crate) fn fill_column(&mut self, row: Row, earlier: Row, column: usize) {
+        if matches!(self.cells[row.cell(column)], Cell::Unchanged) {
+            self.cells[row.cell(column)] = self.cells[earlier.cell(column)];
         }
+    }
+
+    /// Whether two rows have the same values in some columns. 0.0 is not -0.0.
+    pub(crate) fn are_same(
+        &self,
+        a: Row,
+        b: Row,
+        columns: impl IntoIterator<Item = usize>,
+    ) -> bool {
+        let is_same = |column| match (self.get(a, column), self.get(b, column)) {
+            (Value::Real(a), Value::Real(b)) => a.to_bits() == b.to_bits(),
+            (a, b) => a == b,
+        };
+        columns.into_iter().all(is_same)
     }
 
     #[inline]

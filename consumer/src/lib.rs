@@ -8,6 +8,7 @@ mod apply;
 mod changes;
 pub mod connect;
 pub mod decode;
+mod derived;
 mod error;
 mod feed;
 mod history;
@@ -33,6 +34,7 @@ mod value;
 pub mod verify;
 
 pub use changes::{Action, Changes, Row};
+pub use derived::{Derivation, Role};
 pub use error::{Error, ErrorKind, Result};
 pub use map::Mapper;
 pub use pipeline::{Options, Outcome, replicate, replicate_with};

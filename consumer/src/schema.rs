@@ -97,6 +97,8 @@ pub struct Hints {
     pub strict: bool,
     /// The declared primary key, where that is not what identifies a row.
     pub declared_key: Vec<usize>,
+    /// What the table is for on the target.
+    pub role: crate::Role,
 }
 
 /// What identifies the rows of a SQLite table.

@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Write};
 use serde::{Deserialize, Serialize};
 
 use crate::schema::quoted;
-use crate::{Column, ColumnType, Schema, Storage};
+use crate::{Column, ColumnType, Role, Schema, Storage};
 
 /// All that matters of a [`Schema`], as text that a target stores and gives back.
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -21,10 +21,12 @@ pub(crate) struct Parts {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rowid: Option<usize>,
     pub columns: Vec<ColumnPart>,
+    #[serde(default, skip_serializing_if = "Role::is_mirror")]
+    pub role: Role,
 }
 
-#[derive(Debug, Deserialize, PartialEq, Serialize)]
-pub(crate) struct ColumnPart {
+#[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
+pub struct ColumnPart {
     pub name: String,
     pub id: Option<u32>,
     /// Its type and collation.
@@ -62,6 +64,7 @@ impl Parts {
             key: schema.key.clone(),
             rowid: schema.key.first().copied().filter(|_| is_hidden),
             columns: schema.columns.iter().map(ColumnPart::of).collect(),
+            role: hints.role.clone(),
         }
     }
 
@@ -76,7 +79,7 @@ impl Parts {
 }
 
 impl ColumnPart {
-    fn of(column: &Column) -> Self {
+    pub(crate) fn of(column: &Column) -> Self {
         let mut kind = match &column.kind {
             ColumnType::Integer => "integer".into(),
             ColumnType::Real => "real".into(),
@@ -115,6 +118,11 @@ impl Shape {
     /// `None` if it is no text that [`Schema::shape`] gave.
     pub(crate) fn parts(&self) -> Option<Parts> {
         serde_json::from_str(&self.0).ok()
+    }
+
+    /// What the table is for.
+    pub fn role(&self) -> Role {
+        self.parts().map(|parts| parts.role).unwrap_or_default()
     }
 
     /// Whether its key is a SQLite table's hidden rowid.

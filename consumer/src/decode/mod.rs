@@ -39,6 +39,9 @@ pub struct Wishes {
     pub postgres_values: bool,
     /// A SQLite table keeps its hidden rowid, as its key.
     pub rowid: bool,
+    /// An update that has a before image gives its old row too, even if the key stays, and a delete
+    /// all of its row. What the source has not sent is [`Unchanged`](crate::Value::Unchanged).
+    pub whole: bool,
 }
 
 impl Default for Wishes {
@@ -46,6 +49,7 @@ impl Default for Wishes {
         Self {
             postgres_values: false,
             rowid: true,
+            whole: false,
         }
     }
 }
@@ -64,7 +68,7 @@ pub fn decoder(table: &Table, wishes: Wishes) -> Result<Box<dyn Decoder>> {
     match &table.layout {
         _ if postgres::is_its_table(table) => Ok(Box::new(postgres::Rows::new(table, wishes)?)),
         Layout::Typed(columns) => Ok(Box::new(typed::Typed::new(table, columns, wishes))),
-        Layout::Fdt { .. } => fdt::decoder(table),
+        Layout::Fdt { .. } => fdt::decoder_for(table, wishes),
     }
 }
 

@@ -17,6 +17,8 @@ pub(super) struct Typed {
     key_width: usize,
     /// Whether images begin with a rowid that the schema leaves out.
     skips_rowid: bool,
+    /// See [`Wishes::whole`].
+    whole: bool,
 }
 
 impl Typed {
@@ -47,6 +49,7 @@ impl Typed {
             key_width: schema.key.iter().max().map_or(0, |last| last + 1),
             schema: [schema],
             skips_rowid,
+            whole: wishes.whole,
         }
     }
 
@@ -160,6 +163,18 @@ impl Decoder for Typed {
     ) -> Result<()> {
         let key = &self.schema[0].key;
         if let Some(before) = before
+            && self.whole
+            && !key.is_empty()
+            && out.certainty() == Certainty::Exact
+        {
+            let (old, row) = (self.row(before, out)?, self.row(after, out)?);
+            out.fill(row, old);
+            key.iter().for_each(|&c| out.fill_column(old, row, c));
+            self.check_key(row, out)?;
+            out.emit_move(0, old, row);
+            return Ok(());
+        }
+        if let Some(before) = before
             && !key.is_empty()
             && out.certainty() == Certainty::Exact
             && let Some(row) = self.difference(before, after, out)?
@@ -192,13 +207,24 @@ impl Decoder for Typed {
             out.emit(0, Action::Delete, row);
             return Ok(());
         }
-        let row = out.row(self.key_width);
+        let row = out.row(match self.whole {
+            true => self.in_key.len(),
+            false => self.key_width,
+        });
         let mut values = self.values(before.ok_or_else(|| self.misfit("lacks its key"))?)?;
         for (column, &in_key) in self.in_key[..self.key_width].iter().enumerate() {
             let value = self.next(&mut values)?;
-            if in_key {
+            if in_key || self.whole {
                 out.set(row, column, value);
             }
+        }
+        for column in self.key_width..row.columns() {
+            // A host may end the image after the key.
+            let value = match values.rest() {
+                [] => Value::Unchanged,
+                _ => self.next(&mut values)?,
+            };
+            out.set(row, column, value);
         }
         self.check_key(row, out)?;
         out.emit(0, Action::Delete, row);
@@ -277,6 +303,7 @@ fn hints(table: &Table, columns: &[tapline::Column]) -> Hints {
         generation: table.attribute("generation").map(str::to_owned),
         strict: table.attribute("strict") == Some("1"),
         declared_key: in_order(columns, |c| c.attribute("primary_key")?.parse().ok()),
+        ..Hints::default()
     }
 }
 

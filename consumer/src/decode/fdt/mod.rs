@@ -3,6 +3,7 @@
 
 mod calendar;
 mod fault;
+mod images;
 mod number;
 mod plan;
 mod record;
@@ -13,7 +14,7 @@ mod value;
 use tapline::fdt::{Fdt, RecordOptions};
 use tapline::{Layout, Table};
 
-use super::Decoder;
+use super::{Decoder, Wishes};
 use crate::{Changes, Error, ErrorKind, Result, Schema};
 use fault::{Fault, Image};
 use plan::Plan;
@@ -21,6 +22,10 @@ use record::Record;
 use rows::Rows;
 
 pub fn decoder(table: &Table) -> Result<Box<dyn Decoder>> {
+    decoder_for(table, Wishes::default())
+}
+
+pub(super) fn decoder_for(table: &Table, wishes: Wishes) -> Result<Box<dyn Decoder>> {
     let file = format!("file {} ({})", table.number, table.name);
     let invalid = |cause: String| Error::new(ErrorKind::Record, format!("{file}: {cause}"));
     let Layout::Fdt { fdt, ddm } = &table.layout else {
@@ -29,10 +34,11 @@ pub fn decoder(table: &Table) -> Result<Box<dyn Decoder>> {
     let fdt =
         Fdt::parse_with_ddm(fdt, ddm.as_deref()).map_err(|error| invalid(error.to_string()))?;
     let options = RecordOptions::from_attributes(&table.attributes).map_err(invalid)?;
-    Ok(Box::new(FdtDecoder {
-        plan: Plan::new(&table.name, &fdt, &options),
-        file,
-    }))
+    let plan = Plan::new(&table.name, &fdt, &options);
+    Ok(match wishes.whole {
+        true => Box::new(images::Images::new(FdtDecoder { file, plan })),
+        false => Box::new(FdtDecoder { file, plan }),
+    })
 }
 
 /// The tables that a file of this name becomes: its own, and then its child tables.

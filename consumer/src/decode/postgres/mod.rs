@@ -13,6 +13,7 @@ mod types;
 use tapline::{Table, Values};
 
 use super::{Decoder, Wishes};
+use crate::changes::Certainty;
 use crate::{Action, Changes, Error, ErrorKind, Result, Row, Schema, Value};
 use codec::Codec;
 pub(crate) use definition::{is_text_form, namespace_on_target};
@@ -35,6 +36,8 @@ pub struct Rows {
     codecs: Vec<Codec>,
     /// Whether all values pass as they are, so that an image is copied once and not piecemeal.
     keeps_images: bool,
+    /// See [`Wishes::whole`].
+    whole: bool,
 }
 
 impl Rows {
@@ -49,6 +52,7 @@ impl Rows {
             schema: [schema],
             keeps_images: codecs.iter().all(|codec| matches!(codec, Codec::Blob)),
             codecs,
+            whole: wishes.whole,
         })
     }
 
@@ -174,7 +178,8 @@ impl Decoder for Rows {
             (Value::Real(old), Value::Real(new)) => old.to_bits() == new.to_bits(),
             (old, new) => old == new,
         };
-        match !key.is_empty() && key.iter().all(stays) {
+        let shows_old = self.whole && out.certainty() == Certainty::Exact;
+        match !key.is_empty() && !shows_old && key.iter().all(stays) {
             true => out.emit(0, Action::Update, row),
             false => out.emit_move(0, old, row),
         }

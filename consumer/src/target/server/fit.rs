@@ -161,7 +161,9 @@ impl<S: Server> Session<S> {
         let mut seen = HashMap::new();
         let mut columns = schema.columns.iter().map(|column| &column.name);
         let mut names = columns.clone().chain(&place.namespace).chain([&place.name]);
-        let fault = if place.name.to_ascii_lowercase().starts_with("_tapline") {
+        let fault = if !matches!(schema.hints.role, crate::Role::State { .. })
+            && place.name.to_ascii_lowercase().starts_with("_tapline")
+        {
             "its name is reserved".to_owned()
         } else if let Some((name, fault)) =
             names.find_map(|name| Some((name, S::name_fault(name)?)))

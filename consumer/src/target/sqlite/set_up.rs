@@ -224,9 +224,10 @@ fn check_schema(schema: &Schema) -> Result<()> {
     let name = schema.name.to_ascii_lowercase();
     let mut seen = HashSet::new();
     let mut columns = schema.columns.iter().map(|column| &column.name);
-    let fault = if RESERVED_PREFIXES
-        .iter()
-        .any(|prefix| name.starts_with(prefix))
+    let fault = if !matches!(schema.hints.role, crate::Role::State { .. })
+        && RESERVED_PREFIXES
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
     {
         "its name is reserved".to_owned()
     } else if !(1..=MAX_COLUMNS).contains(&declared_columns(schema).count()) {

@@ -1,0 +1,132 @@
+//! What a target table is for, and the hidden table that stands in for a derived one.
+
+use serde::{Deserialize, Serialize};
+use tapline::Table;
+
+use crate::shape::ColumnPart;
+use crate::{Error, ErrorKind, Request, Result, Schema, Strategy, TableMapping};
+
+/// So much of a table's name is kept in that of its state table, which every target must take.
+const KEPT_NAME_BYTES: usize = 32;
+
+/// What a target table is for. It is a part of its shape.
+#[derive(Clone, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// It holds the source's rows as they are now.
+    #[default]
+    Mirror,
+    /// A hidden mirror that loads fill for a derived table. It is empty at all other times.
+    State {
+        /// What the derived table is.
+        of: Derivation,
+        /// Its name, as [`Schema::name`] has it.
+        name: String,
+        /// See [`Schema::namespace`].
+        namespace: Option<String>,
+    },
+    /// A change table or a queue. No load replaces it.
+    Derived {
+        /// Which of them it is.
+        kind: Derivation,
+        /// Its columns that the source's present definition does not feed.
+        retired: Vec<ColumnPart>,
+    },
+}
+
+/// A kind of table that a load cannot make anew.
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Derivation {
+    /// A change table.
+    Changes,
+    /// A change table that starts together with all others of its request.
+    Transactions,
+    /// A queue, in which each record has a key of the target's.
+    Queue,
+}
+
+impl Role {
+    /// Whether the table is an ordinary copy of the source's rows.
+    pub fn is_mirror(&self) -> bool {
+        matches!(self, Self::Mirror)
+    }
+
+    /// The name under which users know a table that is called `name` on the target.
+    pub fn shown_name<'a>(&'a self, name: &'a str) -> &'a str {
+        match self {
+            Self::State { name, .. } => name,
+            _ => name,
+        }
+    }
+}
+
+/// Whether a table that has no mapping must be [marked](mark) all the same.
+pub(crate) fn concerns(request: &Request, table: &Table) -> bool {
+    request.strategy != Strategy::Mirror || is_declared_a_queue(table)
+}
+
+fn is_declared_a_queue(table: &Table) -> bool {
+    table.attribute("queue") == Some("1")
+}
+
+/// Turns the schema of a change table or a queue into that of its state table.
+///
+/// `is_root` is false for the child tables of an FDT file.
+pub(crate) fn mark(
+    schema: &mut Schema,
+    request: &Request,
+    mapping: Option<&TableMapping>,
+    table: &Table,
+    is_root: bool,
+) -> Result<()> {
+    let is_queue = is_declared_a_queue(table) || mapping.is_some_and(|mapping| mapping.queue);
+    let of = match mapping.and_then(|m| m.strategy).unwrap_or(request.strategy) {
+        Strategy::Cdc => Derivation::Changes,
+        Strategy::TransactionalCdc => Derivation::Transactions,
+        Strategy::Mirror if is_queue && is_root => Derivation::Queue,
+        Strategy::Mirror => return Ok(()),
+    };
+    if of == Derivation::Queue {
+        check_queue(schema, request, table)?;
+    } else if mapping.is_none_or(|mapping| mapping.target.is_none()) {
+        schema.name.push_str("_cdc");
+    }
+    super::layout::check_names(schema, of)?;
+    let hidden = state_name(&schema.name);
+    schema.indexes.clear();
+    schema.hints.role = Role::State {
+        of,
+        name: std::mem::replace(&mut schema.name, hidden),
+        namespace: schema.namespace.take(),
+    };
+    Ok(())
+}
+
+fn check_queue(schema: &Schema, request: &Request, table: &Table) -> Result<()> {
+    let (fault, next_step) = if !request.allow_queue_file {
+        (
+            "whose records get other keys on the target than they have at the source",
+            "set allow_queue_file = true in the request, or leave that table out",
+        )
+    } else if schema.key.is_empty() {
+        (
+            "but has no key by which a dequeue could name its record",
+            "give it a primary key at the source",
+        )
+    } else {
+        return Ok(());
+    };
+    let message = format!("{:?} is a queue file, {fault}", table.name);
+    Err(Error::new(ErrorKind::Invalid, message)
+        .with_next_step(next_step)
+        .of_setting(request.setting("allow_queue_file")))
+}
+
+/// The name of a derived table's state table.
+pub(crate) fn state_name(derived: &str) -> String {
+    let kept = derived.chars().filter(char::is_ascii_alphanumeric);
+    let kept: String = kept.take(KEPT_NAME_BYTES).collect();
+    let checksum = crc32fast::hash(derived.as_bytes());
+    format!("_tapline_state_{kept}_{checksum:08x}")
+}
