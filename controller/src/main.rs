@@ -6,6 +6,7 @@ mod config;
 mod console;
 mod controller;
 mod failure;
+mod gauge;
 mod signals;
 mod state;
 mod status;

@@ -5,6 +5,7 @@
 use serde::{Deserialize, Serialize};
 use tapline_consumer::Kind;
 
+use crate::gauge::{Capture, ConsumerFigures, HostFigures, MonitorFigures, TableFigures};
 use crate::state::State;
 
 /// Members may be added. Any other change raises it.
@@ -25,6 +26,7 @@ pub struct Status {
     /// Whether `stop --targets` is in force.
     pub targets_stopped: bool,
     pub messages: Vec<String>,
+    pub monitor: MonitorFigures,
     pub hosts: Vec<HostStatus>,
     pub consumers: Vec<ConsumerStatus>,
     pub requests: Vec<RequestStatus>,
@@ -36,6 +38,7 @@ pub struct HostStatus {
     pub name: String,
     pub url: String,
     pub state: HostState,
+    pub figures: HostFigures,
     pub messages: Vec<String>,
 }
 
@@ -57,6 +60,7 @@ pub struct ConsumerStatus {
     pub started: String,
     /// How often it has been started again after a failure.
     pub restarts: u64,
+    pub figures: ConsumerFigures,
     pub messages: Vec<String>,
 }
 
@@ -69,6 +73,7 @@ pub struct RequestStatus {
     /// The worst of its tables.
     pub state: State,
     pub stopped: bool,
+    pub capture: Capture,
     /// One for each source table and target.
     pub tables: Vec<TableStatus>,
 }
@@ -82,6 +87,7 @@ pub struct TableStatus {
     pub state: State,
     /// The last one, or the one under way.
     pub initial_state: Option<InitialState>,
+    pub figures: TableFigures,
     pub messages: Vec<String>,
 }
 

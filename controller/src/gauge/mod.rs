@@ -1,0 +1,5 @@
+//! Watches sources and consumers from outside: statistics, lag, hosts and storage.
+
+mod figures;
+
+pub use figures::*;
