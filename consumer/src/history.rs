@@ -67,7 +67,7 @@ pub(crate) fn start(
     let reader = journal.read_after(journal.settled_position()?)?;
     let token = journal.last_token()?;
     if let Some(checkpoint) = checkpoint.filter(|_| reload != Some(Reason::Replace)) {
-        check_source_has(journal, checkpoint, witnessed)?;
+        check_source_has(source, checkpoint, witnessed)?;
     }
     Ok(Start {
         reader,
@@ -141,7 +141,8 @@ pub(crate) fn rewound() -> Error {
 }
 
 /// Refuses to reload over the last good copy.
-fn check_source_has(journal: &Journal, checkpoint: Checkpoint, witnessed: u64) -> Result<()> {
+fn check_source_has(source: &dyn Source, checkpoint: Checkpoint, witnessed: u64) -> Result<()> {
+    let journal = source.journal();
     let next_step = "save what you need from the target, then run this with --replace to reload it";
     if checkpoint.token == 0 {
         return Ok(());
@@ -152,7 +153,7 @@ fn check_source_has(journal: &Journal, checkpoint: Checkpoint, witnessed: u64) -
             the same database and still has all that the target holds";
         return Err(Error::new(ErrorKind::SourceRewound, message).with_next_step(next_step));
     }
-    match source_has(journal, checkpoint, witnessed)? {
+    match source_has(source, checkpoint, witnessed)? {
         true => Ok(()),
         false => Err(rewound().with_next_step(next_step)),
     }
@@ -162,7 +163,8 @@ fn check_source_has(journal: &Journal, checkpoint: Checkpoint, witnessed: u64) -
 ///
 /// Tokens grow, but by the clock, so a higher one alone proves nothing: the source may have gone
 /// back and then on. The journal is searched for the commit itself, or for a gap that spans it.
-fn source_has(journal: &Journal, checkpoint: Checkpoint, witnessed: u64) -> Result<bool> {
+fn source_has(source: &dyn Source, checkpoint: Checkpoint, witnessed: u64) -> Result<bool> {
+    let journal = source.journal();
     let (token, is_new) = (checkpoint.token, checkpoint.journal != journal.id());
     let rewind = journal.last_rewind()?;
     if rewind.is_some_and(|rewind| rewind.source_token < token && token <= rewind.journal_token) {
@@ -193,8 +195,9 @@ fn source_has(journal: &Journal, checkpoint: Checkpoint, witnessed: u64) -> Resu
                 let reached = gap.source_token;
                 has = match gap.cause {
                     _ if reached <= token => reached == token,
-                    // The journal had not got to the commit, and the source is beyond it.
-                    GapCause::SourceAhead if !passed => true,
+                    // The journal had not got to the commit, and the source is beyond it. A log may
+                    // have been restored with the journal, and have got that far by other commits.
+                    GapCause::SourceAhead if !passed => !source.replays_log(),
                     _ => has,
                 };
                 passed |= reached >= token;

@@ -2,6 +2,9 @@
 //!
 //! The journal knows only its last commit, while the slot moves on over WAL that has none for it.
 //! So a file beside it says how far the slot has been let go, and on which timeline.
+//!
+//! A restore needs a restart, and need leave no other trace. After one, only the slot can show that
+//! the server has all that the journal has.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -11,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use tapline::{Journal, Options};
 
 use crate::server::{self, Lsn};
-use crate::settings;
+use crate::{settings, slot};
 
 const FILE: &str = "postgres.bookmark";
 const DRAFT: &str = "postgres.bookmark.new";
@@ -26,7 +29,9 @@ pub struct Bookmark {
     token: Lsn,
     /// Every commit up to here is in the journal, and on disk.
     reached: Lsn,
-    /// Where the WAL ended when the server was seen to start behind the journal.
+    /// The start of the last run of the server that is known to have all of the journal's commits.
+    proven_in: Option<i64>,
+    /// What an earlier start of the server was seen to share with the journal, at most.
     restored_to: Option<Lsn>,
 }
 
@@ -46,8 +51,21 @@ impl Bookmark {
             timeline: server::flushed().1,
             token,
             reached,
+            proven_in: Some(server::started()),
             restored_to: None,
         }
+    }
+
+    /// Stands in for one that is missing.
+    pub fn unproven(last: Lsn) -> Self {
+        Self {
+            proven_in: None,
+            ..Self::new(last, last)
+        }
+    }
+
+    fn is_proven(&self) -> bool {
+        self.proven_in == Some(server::started())
     }
 
     /// One that is damaged vouches for as little as one that is missing.
@@ -84,32 +102,43 @@ impl Bookmark {
         };
         if shared < last {
             Continuity::Rewound(shared.min(confirmed))
-        } else if confirmed > reached {
+        } else if confirmed <= reached {
+            Continuity::Continues
+        } else if self.is_proven() || last <= NOTHING_SHARED {
             Continuity::Gap
         } else {
-            Continuity::Continues
+            Continuity::Rewound(NOTHING_SHARED)
         }
     }
 }
 
-/// At the server's start, notes in each journal that is ahead of the WAL where that ends. A backup
-/// usually lacks the slot, and by the time that there is a new one the WAL may have caught up.
+/// At the server's start, notes in each journal what the WAL and the slot show of a restore. Later
+/// the WAL may have caught up, and the slot have been made anew.
 pub fn notice_restore() {
-    let (flushed, _) = server::flushed();
-    let notice = |folder: &Path| -> Result<(), Box<dyn std::error::Error>> {
+    let (slots, (flushed, _)) = (slot::all(), server::flushed());
+    let notice = |folder: &Path, name: &str| -> Result<(), Box<dyn std::error::Error>> {
+        let slot = slots.iter().find(|slot| slot.name == name);
+        // A worker may have outlived an earlier launcher.
+        let is_open = |it: &Bookmark| !it.is_proven() && slot.is_none_or(|slot| !slot.is_active);
+        let Some(mut bookmark) = Bookmark::read(folder)?.filter(is_open) else {
+            return Ok(());
+        };
         let last = Journal::open(folder, &Options::default())?.last_token()?;
-        // A worker that has outlived an earlier launcher moves the journal on meanwhile.
-        if let Some(mut bookmark) = Bookmark::read(folder)?.filter(|_| last > server::flushed().0) {
-            bookmark.restored_to = Some(flushed.min(bookmark.restored_to.unwrap_or(flushed)));
-            bookmark.write(folder)?;
+        let shared = match slot {
+            None => Some(NOTHING_SHARED),
+            Some(_) => (last > flushed).then_some(flushed),
+        };
+        bookmark.restored_to = shared.into_iter().chain(bookmark.restored_to).min();
+        if slot.is_some_and(|slot| slot.confirmed == bookmark.reached && last <= slot.confirmed) {
+            bookmark.proven_in = Some(server::started());
         }
-        Ok(())
+        Ok(bookmark.write(folder)?)
     };
     let prefix = settings::journal_prefix();
     let entries = fs::read_dir(settings::directory()).into_iter().flatten();
     for entry in entries.flatten() {
-        if entry.file_name().to_string_lossy().starts_with(&prefix)
-            && let Err(error) = notice(&entry.path())
+        if let Some(slot) = entry.file_name().to_string_lossy().strip_prefix(&prefix)
+            && let Err(error) = notice(&entry.path(), slot)
         {
             pgrx::warning!("tapline cannot check {}: {error}", entry.path().display());
         }

@@ -107,7 +107,7 @@ impl Output {
             Some(bookmark) => bookmark.continuity(last, confirmed),
             // A new journal states no token, as nothing tells whose history this server has.
             None if last == 0 => Continuity::Continues,
-            None => Bookmark::new(last, last).continuity(last, confirmed),
+            None => Bookmark::unproven(last).continuity(last, confirmed),
         };
         match continuity {
             Continuity::Continues => self.state(last),
@@ -134,8 +134,8 @@ impl Output {
 
     fn rewind(&mut self, shared: Lsn) {
         pgrx::warning!(
-            "this server lacks the commit at {} that tapline has journalled, as after a restore \
-             or a failover, so targets that hold it will stop",
+            "this server does not show the commit at {} that tapline has journalled, as after a \
+             restore or a failover, so targets that hold it will stop",
             show_lsn(self.token)
         );
         self.state(shared);

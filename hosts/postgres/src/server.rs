@@ -96,6 +96,12 @@ pub fn database() -> pg_sys::Oid {
     unsafe { pg_sys::MyDatabaseId }
 }
 
+/// When the postmaster started. That stays the same across a crash of one of its children.
+pub fn started() -> i64 {
+    // SAFETY: a plain variable of this process.
+    unsafe { pg_sys::PgStartTime }
+}
+
 pub fn is_sql_ascii() -> bool {
     // SAFETY: it only reads a variable.
     unsafe { pg_sys::GetDatabaseEncoding() == pg_sys::pg_enc::PG_SQL_ASCII as c_int }

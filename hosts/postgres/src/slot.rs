@@ -16,6 +16,7 @@ pub struct Slot {
     /// The server has removed WAL that it needs.
     pub is_lost: bool,
     pub keeps_wal_from: Lsn,
+    pub confirmed: Lsn,
 }
 
 pub fn capacity() -> usize {
@@ -54,6 +55,7 @@ pub fn all() -> Vec<Slot> {
         #[cfg(not(feature = "pg15"))]
         is_lost: data.invalidated != pg_sys::ReplicationSlotInvalidationCause::RS_INVAL_NONE,
         keeps_wal_from: data.restart_lsn,
+        confirmed: data.confirmed_flush,
     })
     .collect()
 }

@@ -48,6 +48,16 @@ fn while_stopped(source: &Source, action: impl FnOnce(&Path, &Path)) {
     source.server().start();
 }
 
+/// Until it has compared the journals with the server that it has found.
+fn await_launcher(source: &Source) {
+    let bookmark = source.journal.dir().join("postgres.bookmark");
+    let written = || std::fs::metadata(&bookmark).unwrap().modified().unwrap();
+    let started = source.data().join("postmaster.opts").metadata().unwrap();
+    wait_until("the launcher has looked", || {
+        written() >= started.modified().unwrap()
+    });
+}
+
 #[test]
 fn a_transaction_that_is_open_across_a_restart_of_the_worker_arrives_once() {
     let mut source = Source::new(T);
@@ -156,7 +166,7 @@ fn frames_that_were_not_synced_come_again() {
     source.reader = source.journal.read_from_start().unwrap();
     // On a slow machine the worker has synced meanwhile, and then the copy is a stale backup.
     let transactions = source.transactions();
-    let is_gap = transactions == ["insert t 1|a", "gap SourceAhead"];
+    let is_gap = transactions == ["insert t 1|a", "gap SourceRewound"];
     assert!(
         transactions == ["insert t 1|a", "insert t 2|a"] || was_confirmed && is_gap,
         "{transactions:?}"
@@ -175,6 +185,9 @@ fn a_slot_that_was_made_anew_or_advanced_is_a_gap() {
 
     set_paused(source.server(), true);
     source.await_state("paused");
+    // The slot shows that this was no restore, once a checkpoint has saved it.
+    source.server().restart();
+    await_launcher(&source);
     source.db.execute("INSERT INTO t VALUES (4)");
     let slot = &source.slot;
     (source.db).execute(&format!(
@@ -242,14 +255,16 @@ fn a_restore_is_noticed_though_the_backup_lacks_the_slot() {
     let mut source = source();
     while_stopped(&source, copy);
     insert(&mut source, 1);
+    source.server().set("shared_preload_libraries", "");
     while_stopped(&source, |data, backup| {
         copy(backup, data);
         std::fs::remove_dir_all(data.join("pg_replslot").join(&source.slot)).unwrap();
     });
-    let bookmark = source.journal.dir().join("postgres.bookmark");
-    let is_noted = || !std::fs::read_to_string(&bookmark).unwrap().contains("null");
-    wait_until("the launcher has looked", is_noted);
+    // Neither the WAL's end nor its timeline tells of this one.
     source.db.execute(CATCH_UP);
+    source
+        .server()
+        .set("shared_preload_libraries", "tapline_postgres");
     source.server().restart();
     create_slot(&source.db, &source.slot);
     assert_eq!(source.transactions(), ["gap SourceRewound"]);

@@ -135,6 +135,30 @@ fn a_restored_cluster_does_not_overwrite_the_last_good_copy() {
     }
 }
 
+#[test]
+fn a_restore_is_not_taken_for_the_gap_that_follows_it() {
+    let server = own_server();
+    let pair = Pair::on(&server, Kind::Sqlite, T);
+    pair.catch_up("");
+    pause(&pair);
+    server.stop();
+    shell(&server, "cp -a data backup");
+    server.start();
+    set(&server, "tapline.paused = off");
+    pair.write(&[INSERT]);
+    pair.catch_up("");
+    server.stop();
+    // The journal and the slot come back together, so the server cannot tell.
+    shell(&server, "rm -r data; mv backup data");
+    server.start();
+    pair.write(&[
+        "INSERT INTO t SELECT -generate_series(1, 2000)",
+        "SELECT pg_replication_slot_advance(slot_name, pg_current_wal_lsn()) FROM pg_replication_slots",
+    ]);
+    set(&server, "tapline.paused = off");
+    assert_needs_replace(&pair, "last good copy");
+}
+
 /// The WAL is synced at each commit, and the journal and the slot only now and then.
 #[test]
 fn commits_that_the_journal_loses_in_a_power_cut_are_found_again() {
