@@ -37,6 +37,8 @@ pub struct Post {
     /// How many transactions want the worker gone.
     holds: AtomicU32,
     pub is_full: AtomicBool,
+    /// The worker is at a commit that no snapshot shows yet.
+    pub awaits_standby: AtomicBool,
     /// Zero until the worker has checked the journal against the server's history.
     pub decoded: AtomicU64,
 }
@@ -164,6 +166,7 @@ impl Post {
     pub fn leave(&self) {
         self.decoded.store(0, SeqCst);
         self.is_full.store(false, SeqCst);
+        self.awaits_standby.store(false, SeqCst);
         self.database.store(0, SeqCst);
         wake_launcher();
     }

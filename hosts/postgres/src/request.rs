@@ -97,6 +97,7 @@ fn status(name: &str) -> Value {
         Some(_) if error.is_some() => "failed",
         Some(_) if decoded == 0 => "starting",
         Some((_, post)) if post.is_full.load(SeqCst) => "full",
+        Some((_, post)) if post.awaits_standby.load(SeqCst) => "synchronous",
         Some(_) => "capturing",
     };
     if state == "starting" {

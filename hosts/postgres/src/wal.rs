@@ -17,6 +17,8 @@ const AHEAD_BYTES: u64 = 128 << 10;
 const IDLE: Duration = Duration::from_secs(1);
 /// Nor does anything announce the flush that follows an asynchronous commit.
 const UNTIL_FLUSH: Duration = Duration::from_millis(2);
+/// A commit that stays invisible for this long is reported.
+const STANDBY_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Above this many commits a second the worker naps instead of being woken. That spares each commit
 /// a signal, and lets targets take several at once.
@@ -174,13 +176,15 @@ impl Horizon {
         if self.shows(xid) || self.look(xid) {
             return;
         }
-        let post = worker::post();
+        let (post, since) = (worker::post(), Instant::now());
         loop {
             post.set_alarm(Alarm::Any);
             if self.look(xid) {
+                post.awaits_standby.store(false, SeqCst);
                 return post.set_alarm(Alarm::None);
             }
-            worker::pause(IDLE);
+            (post.awaits_standby).store(since.elapsed() >= STANDBY_PATIENCE, SeqCst);
+            worker::pause(STANDBY_PATIENCE);
         }
     }
 }

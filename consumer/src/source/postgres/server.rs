@@ -55,6 +55,7 @@ pub(super) enum State {
     Starting,
     Capturing,
     Full,
+    Synchronous,
     Paused,
     Lost,
     Failed,
@@ -149,7 +150,9 @@ impl Server {
     /// Fails unless waiting for the worker is of any use.
     fn check_progress(&self, status: &Status) -> Result<()> {
         match self.obstacle(status) {
-            Some(obstacle) if status.state != State::Full => Err(obstacle),
+            Some(obstacle) if !matches!(status.state, State::Full | State::Synchronous) => {
+                Err(obstacle)
+            }
             _ => self.check_stop(),
         }
     }
@@ -178,6 +181,10 @@ impl Server {
             State::Full => passing(
                 "the journal is full, so the server keeps its WAL; tapline journal check shows who \
                  holds the space",
+            ),
+            State::Synchronous => passing(
+                "a commit waits for a synchronous standby, so capture waits and the server keeps \
+                 its WAL; bring the standby back, or change synchronous_standby_names",
             ),
             State::Paused => passing(
                 "capture is paused, so the server keeps its WAL; to go on: ALTER SYSTEM SET \
@@ -234,10 +241,9 @@ impl Server {
         let mut is_reported = false;
         while !self.has_passed(fence)? {
             if start.elapsed() > PATIENCE && !std::mem::replace(&mut is_reported, true) {
-                log::warn!(
-                    "waiting for the server's capture, which has a backlog or a full journal, or \
-                     is at a commit that waits for a synchronous standby"
-                );
+                let cause = self.condition(&self.status()?).hold_up;
+                let cause = cause.as_deref().unwrap_or("it has a backlog");
+                log::warn!("waiting for the server's capture: {cause}");
             }
             std::thread::sleep((start.elapsed() / 8).min(LONGEST_NAP));
         }

@@ -57,6 +57,13 @@ fn a_commit_that_is_in_the_wal_but_not_visible_arrives_once() {
                 // The load lets go of its table while capture is stuck.
                 find("application_name = 'tapline' AND query = 'ROLLBACK'");
             }
+            if !is_overtaken && has_key {
+                wait_until("the cause is shown", || {
+                    let checked = pair.on_source("journal check", "--json").json();
+                    let cause = checked["journal"]["hold_up"].as_str();
+                    cause.is_some_and(|cause| cause.contains("synchronous_standby_names"))
+                });
+            }
             cancel(&commit);
             replication
         });
