@@ -236,6 +236,11 @@ impl Changes {
         !cells.iter().any(|cell| matches!(cell, Cell::Unchanged))
     }
 
+    pub(crate) fn has_value_over(&self, row: Row, bytes: usize) -> bool {
+        let is_over = |column| matches!(self.get(row, column), Value::Text(it) | Value::Blob(it) if it.len() > bytes);
+        self.bytes.len() > bytes && (0..row.columns()).any(is_over)
+    }
+
     /// Gives the unchanged columns of `row` the values that they have in `earlier`.
     pub(crate) fn fill(&mut self, row: Row, earlier: Row) {
         (0..row.columns()).for_each(|column| self.fill_column(row, earlier, column));

@@ -17,6 +17,8 @@ use crate::{Action, Result, Value};
 const ROWS_FOR_COPY: usize = 256;
 /// What is encoded before it is sent, so that the server works while the next piece is encoded.
 const COPY_PIECE_BYTES: usize = 64 << 10;
+/// A larger value goes by COPY and in pieces. As a parameter, the client would hold it four times.
+const LARGE_BYTES: usize = 1 << 20;
 const STATEMENT_BYTES: usize = 128 << 10;
 /// The server's refusal of a row is read only when its COPY ends.
 const COPY_BYTES: usize = 64 << 20;
@@ -92,7 +94,11 @@ impl Sender {
         freeze: bool,
     ) -> Result<()> {
         let copied_bytes = pipe.copied_bytes(set.table.id);
-        let is_worth_it = freeze || copied_bytes.is_some() || set.entries.len() >= ROWS_FOR_COPY;
+        let is_large = |entry: &Entry| set.changes.has_value_over(entry.row, LARGE_BYTES);
+        let is_worth_it = freeze
+            || copied_bytes.is_some()
+            || set.entries.len() >= ROWS_FOR_COPY
+            || set.entries.iter().any(is_large);
         if !is_worth_it || self.relation.as_text.contains(&true) {
             return self.apply(pipe, table, set, &Verb::Insert, true);
         }
@@ -130,7 +136,15 @@ impl Sender {
                     set.changes.get(entry.row, column),
                     &mut self.scratch,
                 )?;
-                put(&mut piece, table.forms[column], value);
+                match value {
+                    Value::Text(bytes) | Value::Blob(bytes) if bytes.len() > LARGE_BYTES => {
+                        piece.put_u32(bytes.len() as u32);
+                        pipe.copy(std::mem::replace(&mut piece, room()), 0)?;
+                        (bytes.chunks(COPY_PIECE_BYTES))
+                            .try_for_each(|it| pipe.copy(it.into(), 0))?;
+                    }
+                    _ => put(&mut piece, table.forms[column], value),
+                }
             }
             rows += 1;
         }
