@@ -82,6 +82,8 @@ pub fn describe(oid: Oid, typmod: i32, dependencies: &mut Dependencies) -> Optio
         Kind::Range { of, multirange } => {
             json["of"] = inner(of, -1)?;
             json["multirange"] = catalog::type_sql(multirange, -1).into();
+            json["collation"] = catalog::range_collation(oid).into();
+            json["operator_class"] = catalog::range_operator_class(oid).into();
             "range"
         }
         Kind::Multirange { of } => {

@@ -41,6 +41,8 @@ enum Kind {
     Range {
         of: Box<Described>,
         multirange: String,
+        collation: Option<String>,
+        operator_class: Option<String>,
     },
     Multirange {
         of: Box<Described>,
@@ -102,7 +104,8 @@ fn column(described: &tapline::Column, wishes: Wishes) -> Option<(Column, Codec)
     let kind = kind.into_type(!is_text_form(described));
     // PostgreSQL turns `integer` into `oid`, or `cidr` into `inet`, without a rewrite.
     let source_type = Some(kind.underlying().oid).filter(|&it| !oid::is_text(it));
-    let (codec, kind) = match wishes.postgres_values {
+    let is_kept = wishes.postgres_values && kind.takes_input();
+    let (codec, kind) = match is_kept {
         true => (Codec::untouched(&kind), ColumnType::Postgres(kind)),
         false => {
             let codec = Codec::portable(&kind);
@@ -112,7 +115,7 @@ fn column(described: &tapline::Column, wishes: Wishes) -> Option<(Column, Codec)
     };
     let mut column = Column::new(&described.name, kind);
     column.id = Some(described.id);
-    column.source_type = source_type.filter(|_| !wishes.postgres_values);
+    column.source_type = source_type.filter(|_| !is_kept);
     if let Some(missing) = described.attribute("missing") {
         let mut scratch = Changes::default();
         let row = scratch.row(1);
@@ -130,9 +133,21 @@ impl Described {
             Kind::Enum { labels } => TypeKind::Enum(labels),
             Kind::Domain { of } => TypeKind::Domain(part(of)),
             Kind::Array { of } => TypeKind::Array(part(of)),
-            Kind::Range { of, multirange } => TypeKind::Range {
+            Kind::Range {
+                of,
+                multirange,
+                collation,
+                operator_class,
+            } => TypeKind::Range {
                 of: part(of),
                 multirange,
+                order: [
+                    collation.map(|name| format!("collation = {name}")),
+                    operator_class.map(|name| format!("subtype_opclass = {name}")),
+                ]
+                .into_iter()
+                .flatten()
+                .collect(),
             },
             Kind::Multirange { of } => TypeKind::Multirange(part(of)),
             Kind::Composite { fields } => {

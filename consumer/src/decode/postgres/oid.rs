@@ -47,12 +47,15 @@ pub const JSONPATH: u32 = 4072;
 pub const SNAPSHOT: u32 = 5038;
 pub const XID8: u32 = 5069;
 
-/// Whether it is `oid`, `xid`, `cid` or a `reg` type, all of which are four unsigned bytes.
+/// Whether it is `oid`, `xid` or `cid`, all of which are four unsigned bytes.
 pub fn is_identifier(oid: u32) -> bool {
-    matches!(
-        oid,
-        24 | 26 | 28 | 29 | 2202..=2206 | 3734 | 3769 | 4089 | 4096 | 4191
-    )
+    matches!(oid, 26 | 28 | 29)
+}
+
+/// Whether its input function only raises an error: trees of expressions, statistics, and what
+/// indexes hold.
+pub fn is_output_only(oid: u32) -> bool {
+    matches!(oid, NODE_TREE | 3361 | 3402 | 3642 | 4600 | 4601 | 5017)
 }
 
 /// Whether its send form is its text.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::oid;
 use crate::schema::quoted;
 
 /// Types with a lower OID are built in, and have that OID in every database.
@@ -42,6 +43,8 @@ pub enum TypeKind {
         of: Arc<PostgresType>,
         /// The name of its multirange, as SQL.
         multirange: String,
+        /// The options of `CREATE TYPE` that order its bounds otherwise than their type does.
+        order: Vec<String>,
     },
     /// The type of its ranges.
     Multirange(Arc<PostgresType>),
@@ -62,6 +65,11 @@ impl PostgresType {
             TypeKind::Base { binary } => binary,
             _ => self.parts().iter().all(|part| part.is_binary()),
         }
+    }
+
+    /// Whether a client can give a server values of it. Only the server makes a `pg_node_tree`.
+    pub fn takes_input(&self) -> bool {
+        !oid::is_output_only(self.oid) && self.parts().into_iter().all(Self::takes_input)
     }
 
     /// Itself, or the type under a domain.
@@ -90,7 +98,10 @@ impl PostgresType {
 
     /// Differs whenever the layout of its values does. An enum's labels have no part in that.
     pub fn signature(&self) -> String {
-        let parts: Vec<_> = self.parts().into_iter().map(Self::signature).collect();
+        let mut parts: Vec<_> = self.parts().into_iter().map(Self::signature).collect();
+        if let TypeKind::Range { order, .. } = &self.kind {
+            parts.extend_from_slice(order);
+        }
         match parts.is_empty() || self.is_built_in() {
             true => self.sql.clone(),
             false => format!("{} of ({})", self.sql, parts.join(", ")),
@@ -113,9 +124,14 @@ impl PostgresType {
                 format!("CREATE TYPE {name} AS ENUM ({})", labels.join(", "))
             }
             TypeKind::Domain(of) => format!("CREATE DOMAIN {name} AS {}", of.sql),
-            TypeKind::Range { of, multirange } => format!(
-                "CREATE TYPE {name} AS RANGE (subtype = {}, multirange_type_name = {multirange})",
-                of.sql
+            TypeKind::Range {
+                of,
+                multirange,
+                order,
+            } => format!(
+                "CREATE TYPE {name} AS RANGE (subtype = {}, multirange_type_name = {multirange}{})",
+                of.sql,
+                order.iter().flat_map(|it| [", ", it]).collect::<String>()
             ),
             TypeKind::Composite(fields) => {
                 let field =

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use tapline::Table;
 
+use super::scan::columns;
 use super::server::Server;
 use crate::Result;
 
@@ -69,7 +70,15 @@ impl Server {
             }
         }
         // Oldest first, since a column may have an older table's row as its type.
-        coverage.captured.sort_by_key(|table| table.number);
+        // A value of a `reg` type may name any table.
+        let names_objects = |table: &Table| {
+            columns(table)
+                .iter()
+                .any(|it| it.declared_type.starts_with("reg"))
+        };
+        coverage
+            .captured
+            .sort_by_key(|table| (names_objects(table), table.number));
         coverage.uncovered.sort();
         Ok(coverage)
     }

@@ -262,7 +262,7 @@ fn forbidden(session: &Server, failure: Failure) -> Error {
     session.connection.error(failure).with_next_step(next_step)
 }
 
-fn columns(table: &Table) -> &[tapline::Column] {
+pub(super) fn columns(table: &Table) -> &[tapline::Column] {
     match &table.layout {
         Layout::Typed(columns) => columns,
         Layout::Fdt { .. } => &[],

@@ -44,6 +44,8 @@ pub(super) struct Written {
     pub has_spare_indexes: bool,
     /// Its rows could collide in an index beside the key's, and are not parked yet.
     pub may_park: bool,
+    /// Some of its values travel as text, and so may name tables, roles or functions.
+    pub has_text_forms: bool,
 }
 
 /// When each table's rows last collided. All connections of a consumer share it.
@@ -127,6 +129,14 @@ impl Faults {
                 "the target was changed by hand, or two keys are one in their column's type: pass \
                  --replace to reload it",
             ),
+            (Subject::Rows(table), "42P01" | "42704" | "42725" | "42883" | "3F000")
+                if table.has_text_forms =>
+            {
+                as_kind(ErrorKind::RowRejected).with_next_step(
+                    "a value names that object, as a regclass does: create it on the target, or \
+                     leave the column or its table out",
+                )
+            }
             (_, "2BP01" | "0A000") => as_kind(ErrorKind::Mismatch)
                 .with_next_step("drop what depends on it, run this again, and then make that anew"),
             (_, state)

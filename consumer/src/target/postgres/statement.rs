@@ -1,5 +1,7 @@
 //! The SQL that applies one kind of change to one row or many.
 
+use tokio_postgres::types::Type;
+
 use super::describe::ColumnFacts;
 use super::fault::counted;
 use crate::schema::quoted;
@@ -89,7 +91,6 @@ impl Relation {
 
     /// The type that an input travels as, and its OID.
     pub fn carrier(&self, input: Input) -> (&str, u32) {
-        use tokio_postgres::types::Type;
         match input {
             Input::Writes(_) => ("boolean", Type::BOOL.oid()),
             Input::Old(c) | Input::New(c) if self.as_text[c] => ("text", Type::TEXT.oid()),
@@ -266,7 +267,11 @@ impl Builder<'_> {
         };
         match input {
             Input::Old(c) | Input::New(c) if self.relation.as_text[c] => {
-                format!("{value}::{}", self.relation.columns[c].base)
+                match self.relation.columns[c].base_oid == Type::REGCLASS.oid() {
+                    // Its cast from text takes only names, and neither `-` nor a dropped table's OID.
+                    true => format!("regclassin(textout({value}))"),
+                    false => format!("{value}::{}", self.relation.columns[c].base),
+                }
             }
             _ => value,
         }

@@ -17,7 +17,11 @@ const DESCRIBE: &str = "
     SELECT typtype::text, array_to_json(CASE typtype
             WHEN 'e' THEN ARRAY(SELECT enumlabel::text FROM pg_enum WHERE enumtypid = t.oid)
             WHEN 'd' THEN ARRAY[format_type(typbasetype, typtypmod)]
-            WHEN 'r' THEN ARRAY[format_type(rngsubtype, NULL)]
+            WHEN 'r' THEN array_remove(ARRAY[format_type(rngsubtype, NULL),
+                (SELECT 'collation = ' || rngcollation::regcollation FROM pg_type
+                    WHERE oid = rngsubtype AND typcollation <> rngcollation),
+                (SELECT format('subtype_opclass = %s.%I', opcnamespace::regnamespace, opcname)
+                    FROM pg_opclass WHERE oid = rngsubopc AND NOT opcdefault)], NULL)
             ELSE ARRAY(SELECT format_type(atttypid, atttypmod) FROM pg_attribute
                 WHERE attrelid = typrelid AND attnum > 0 AND NOT attisdropped ORDER BY attnum)
         END)::text,
@@ -45,7 +49,9 @@ impl Found {
         let (code, parts) = match &kind.kind {
             TypeKind::Enum(_) => return self.code == "e",
             TypeKind::Domain(of) => ("d", vec![&of.sql]),
-            TypeKind::Range { of, .. } => ("r", vec![&of.sql]),
+            TypeKind::Range { of, order, .. } => {
+                ("r", [&of.sql].into_iter().chain(order).collect())
+            }
             TypeKind::Composite(fields) => ("c", fields.iter().map(|(_, of)| &of.sql).collect()),
             _ => ("b", Vec::new()),
         };

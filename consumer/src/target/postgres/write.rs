@@ -102,6 +102,7 @@ impl Postgres {
             place: place.clone(),
             has_spare_indexes: indexes.iter().any(|index| index.name.starts_with(INDEX)),
             may_park,
+            has_text_forms: relation.as_text.contains(&true),
         };
         let has_arbiter = table.created && schema.key.iter().all(|&c| !table.columns[c].nullable);
         Ok(Writer {

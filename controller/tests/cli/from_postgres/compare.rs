@@ -130,8 +130,6 @@ impl Column {
                 "(SELECT array_agg((m::numeric * 100)::bigint ORDER BY n)
                 FROM unnest({name}) WITH ORDINALITY each(m, n))"
             ),
-            kind if kind.starts_with("reg") => format!("{name}::oid"),
-            kind if kind.starts_with("_reg") => format!("{name}::oid[]"),
             _ => name.clone(),
         }
     }

@@ -9,6 +9,8 @@ pub const USER_TYPES: &str = r#"
     CREATE DOMAIN moods AS mood[];
     CREATE DOMAIN frame AS box;
     CREATE TYPE words AS RANGE (subtype = text);
+    CREATE TYPE names AS RANGE (subtype = text, collation = "und-x-icu");
+    CREATE TYPE bytewise AS RANGE (subtype = text, subtype_opclass = text_pattern_ops, collation = "und-x-icu");
     CREATE TYPE swing AS RANGE (subtype = mood);
     CREATE TYPE entry AS (n int, gone int, "a b" text, at timestamptz, raw bytea, how mood, ok bool);
     ALTER TYPE entry DROP ATTRIBUTE gone;
@@ -94,13 +96,13 @@ pub const BUILT_IN: Samples = &[
     ("int2vector", &["1 -2 3", ""]),
     ("oidvector", &["1 4294967295", ""]),
     ("aclitem", &["postgres=r*w/postgres", "=r/postgres"]),
-    ("regclass", &["pg_class"]),
+    ("regclass", &["pg_class", "-", "4000000000"]),
     ("regtype", &["int4"]),
     ("regproc", &["now"]),
     ("regprocedure", &["abs(int4)"]),
     ("regoper", &["||/"]),
     ("regoperator", &["+(int4,int4)"]),
-    ("regconfig", &["simple"]),
+    ("regconfig", &["english"]),
     ("regdictionary", &["simple"]),
     ("regnamespace", &["pg_catalog"]),
     ("regrole", &["postgres"]),
@@ -114,6 +116,8 @@ pub const USERS_OWN: Samples = &[
     ("moods", &["{sad,\"NULL\",NULL}", "{}"]),
     ("frame", &["(0,1),(2,3)", "(0,0),(1,1)"]),
     ("words", &["[\"\",\"a\\\\ \"\"b]\")"]),
+    ("names", &["[a,B]"]),
+    ("bytewise", &["[B,a]"]),
     ("swing", &["[sad,it's]"]),
     ("swing_multirange", &["{[sad,NULL)}"]),
     ("entry", &["(1,\"x, \"\"y\"\"\",2024-02-03 04:05+09,\\\\x00,sad,t)", "(,,,,,)", "(,\"\",,,\"\",f)"]),

@@ -198,3 +198,35 @@ fn a_missing_extension_is_named() {
     pair.target().execute("CREATE EXTENSION citext");
     pair.catch_up("");
 }
+
+#[test]
+fn objects_are_named_as_the_target_knows_them() {
+    let pair = Pair::new(
+        Kind::Postgres,
+        "CREATE TABLE audit(what regclass, kinds regtype[]);
+        CREATE TABLE later(id int DEFAULT 1 + 1);
+        CREATE VIEW missing AS TABLE later;
+        CREATE TABLE trees AS SELECT adbin FROM pg_attrdef;
+        INSERT INTO audit VALUES ('later', '{later, int4}')",
+    );
+    pair.catch_up("");
+    pair.write(&[
+        "INSERT INTO trees TABLE trees",
+        "INSERT INTO audit VALUES ('missing')",
+    ]);
+    pair.try_once("")
+        .refused(&["missing", "create it on the target"]);
+    pair.target().execute("CREATE VIEW missing AS TABLE later");
+    pair.catch_up("").assert_no_load();
+    pair.verify();
+}
+
+#[test]
+fn a_range_that_is_ordered_otherwise_is_refused() {
+    let range = "CREATE TYPE words AS RANGE (subtype = text";
+    let source = format!("{range}, subtype_opclass = text_pattern_ops); CREATE TABLE t(w words)");
+    let pair = Pair::new(Kind::Postgres, &source);
+    pair.target().execute(&format!("{range})"));
+    pair.try_once("")
+        .refused(&["subtype_opclass = pg_catalog.text_pattern_ops"]);
+}

@@ -31,6 +31,8 @@ const PARENTS: Path = Path(2611, 2680, &[1]);
 const CHILDREN: Path = Path(2611, 2187, &[2]);
 const LABELS: Path = Path(3501, 0, &[]);
 const LABELS_BY_TYPE: Path = Path(3501, pg_sys::EnumTypIdSortOrderIndexId, &[2]);
+const RANGE_BY_TYPE: Path = Path(3541, 3542, &[1]);
+const OPERATOR_CLASS_BY_OID: Path = Path(2616, pg_sys::OpclassOidIndexId, &[1]);
 const SCHEMAS: Path = Path(2615, 0, &[]);
 const DEPENDENTS: Path = Path(2608, 2674, &[4, 5]);
 

@@ -3,8 +3,31 @@
 use pgrx::pg_sys::{self, Oid};
 
 use super::{Author, Row, Version, optional, scan, versions};
-use super::{DEPENDENTS, LABELS, LABELS_BY_TYPE, TYPE_BY_OID};
+use super::{
+    DEPENDENTS, LABELS, LABELS_BY_TYPE, OPERATOR_CLASS_BY_OID, RANGE_BY_TYPE, TYPE_BY_OID,
+};
 use crate::server;
+
+/// Their receive functions refuse what their send functions give for an empty value.
+const REFUSE_EMPTY_FORMS: [Oid; 3] = [
+    pg_sys::INT2VECTOROID,
+    pg_sys::OIDVECTOROID,
+    pg_sys::TSQUERYOID,
+];
+/// Their send form is an oid, which in another database is that of something else.
+const NAME_OBJECTS: [Oid; 11] = [
+    pg_sys::REGCLASSOID,
+    pg_sys::REGCOLLATIONOID,
+    pg_sys::REGCONFIGOID,
+    pg_sys::REGDICTIONARYOID,
+    pg_sys::REGNAMESPACEOID,
+    pg_sys::REGOPERATOROID,
+    pg_sys::REGOPEROID,
+    pg_sys::REGPROCEDUREOID,
+    pg_sys::REGPROCOID,
+    pg_sys::REGROLEOID,
+    pg_sys::REGTYPEOID,
+];
 
 pub struct Type {
     pub oid: Oid,
@@ -16,8 +39,7 @@ pub struct Type {
     pub collation: Oid,
     pub output: Oid,
     pub send: Oid,
-    /// It has a receive function that takes all that its send function gives. Those of int2vector,
-    /// oidvector and tsquery refuse an empty one.
+    /// It has a send form that another database takes, and takes to mean the same.
     pub is_binary: bool,
 }
 
@@ -68,12 +90,8 @@ pub fn type_of(oid: Oid) -> Option<Type> {
             output: it.typoutput,
             send: it.typsend,
             is_binary: ![it.typsend, it.typreceive].contains(&pg_sys::InvalidOid)
-                && ![
-                    pg_sys::INT2VECTOROID,
-                    pg_sys::OIDVECTOROID,
-                    pg_sys::TSQUERYOID,
-                ]
-                .contains(&oid),
+                && !REFUSE_EMPTY_FORMS.contains(&oid)
+                && !NAME_OBJECTS.contains(&oid),
         })
     };
     scan(TYPE_BY_OID, &[oid], read).pop()
@@ -99,6 +117,34 @@ pub fn type_hash(oid: Oid) -> u32 {
 pub fn collation_sql(oid: Oid) -> String {
     // SAFETY: it gives a C string.
     unsafe { server::string(pg_sys::generate_collation_name(oid)) }
+}
+
+/// The collation of a range's bounds as SQL text, unless it is their type's own.
+pub fn range_collation(range: Oid) -> Option<String> {
+    // SAFETY: a transaction is open.
+    let (own, usual) = unsafe {
+        let bounds = pg_sys::get_range_subtype(range);
+        (
+            pg_sys::get_range_collation(range),
+            pg_sys::get_typcollation(bounds),
+        )
+    };
+    (own != usual).then(|| collation_sql(own))
+}
+
+/// What orders a range's bounds as SQL text, unless it is a default.
+pub fn range_operator_class(range: Oid) -> Option<String> {
+    // SAFETY: it is this catalog's row, which begins with five oids. `rngsubopc` is the last.
+    let read = |row: &Row| Some(unsafe { row.fixed::<[Oid; 5]>() }[4]);
+    let class = scan(RANGE_BY_TYPE, &[range], read).pop()?;
+    // SAFETY: it is this catalog's row, and the names are C strings.
+    let name = |row: &Row| unsafe {
+        let class = row.fixed::<pg_sys::FormData_pg_opclass>();
+        let schema = pg_sys::get_namespace_name(class.opcnamespace);
+        let name = || pg_sys::quote_qualified_identifier(schema, class.opcname.data.as_ptr());
+        (!class.opcdefault).then(|| server::string(name()))
+    };
+    scan(OPERATOR_CLASS_BY_OID, &[class], name).pop()
 }
 
 pub fn extension_of_type(oid: Oid) -> Option<String> {

@@ -1,7 +1,7 @@
 //! A send form as the text that PostgreSQL prints for it, in the ISO date style and in UTC.
 //!
-//! Money and the `reg` types are printed as their numbers, since only the source can tell their
-//! currency or their names. `None` always means that the form is malformed.
+//! Money is printed as its number, since only the source can tell its currency. `None` always means
+//! that the form is malformed.
 
 /// Appends to a `Vec<u8>`, which cannot fail.
 macro_rules! put {
