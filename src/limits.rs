@@ -20,6 +20,6 @@ pub const MAX_PREPARED: usize = 4096;
 /// Named consumers of one journal.
 pub const MAX_CONSUMERS: usize = 128;
 /// Bytes in a consumer's name.
-pub const MAX_CONSUMER_NAME: usize = 472;
+pub const MAX_CONSUMER_NAME: usize = 448;
 /// The lowest size limit that a journal accepts.
 pub const MIN_SIZE_LIMIT: u64 = 8 << 20;

@@ -3,10 +3,12 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::control::{ConsumerSlot, Control};
+use super::cursor::Cursor;
 use super::lock::Appender;
 use super::{Core, Journal};
 use crate::error::fail;
 use crate::limits::{MAX_CONSUMER_NAME, MAX_CONSUMERS};
+use crate::position::Offset;
 use crate::{Position, Result};
 
 const FREE: u64 = 0;
@@ -144,6 +146,7 @@ impl Journal {
         let slot = &control.consumers[index];
         if slot.name() != name {
             slot.witnessed.set(0);
+            slot.acknowledged.iter().for_each(|word| word.set(0));
             slot.set_name(name);
         }
         if !slot.has_place() {
@@ -176,6 +179,32 @@ impl Journal {
         drop(lock);
         core.sync_control()?;
         core.release_before(control.tail().segment(), false)
+    }
+
+    /// How far a consumer has said that it is, for figures about one that cannot be asked. `None`
+    /// if it has no place.
+    pub fn place_of(&self, name: &str) -> Result<Option<Position>> {
+        let (core, control) = (&self.core, &self.core.control);
+        let slot = control
+            .consumer_named(name)
+            .map(|at| &control.consumers[at]);
+        let Some(slot) = slot.filter(|slot| slot.has_place()) else {
+            return Ok(None);
+        };
+        let [epoch, offset, checksum] = slot.acknowledged.each_ref().map(|word| word.get());
+        let (segment, offset, checksum) =
+            (slot.segment.get() as u32, Offset(offset), checksum as u32);
+        let position = Position {
+            epoch,
+            offset,
+            checksum,
+        };
+        Ok(Some(
+            match offset.segment() >= segment && Cursor::after(core, position).is_ok() {
+                true => position,
+                false => Cursor::open(core, segment)?.0.position,
+            },
+        ))
     }
 
     fn idle_consumer(&self, name: &str) -> Result<Option<usize>> {
@@ -214,6 +243,10 @@ impl Subscription {
 
     /// Says that the targets hold everything up to `position` durably.
     pub fn acknowledge(&mut self, position: Position) -> Result<()> {
+        let words = [position.epoch, position.offset.0, position.checksum.into()];
+        for (stored, word) in self.slot().acknowledged.iter().zip(words) {
+            stored.set(word);
+        }
         if !self.would_release(position) {
             return Ok(());
         }

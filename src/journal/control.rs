@@ -79,6 +79,7 @@ pub struct Live {
     pub epoch: Word,
     pub rare: Rare,
     pub group: Group,
+    pub lease: Lease,
 }
 
 #[repr(C, align(128))]
@@ -106,6 +107,8 @@ pub struct Rare {
     /// What hosts sleep on for an order, and consumers for an answer.
     pub order_bell: AtomicU32,
     pub answer_bell: AtomicU32,
+    /// Space has been refused, and none has been granted or given back since.
+    pub is_full: Word,
 }
 
 /// Group commit.
@@ -120,6 +123,15 @@ pub struct Group {
     pub last_durable: OffsetWord,
 }
 
+/// See [`super::throttle`].
+#[repr(C, align(128))]
+pub struct Lease {
+    /// A handle, or zero.
+    pub holder: AtomicU64,
+    pub until_micros: Word,
+    pub size_limit: Word,
+}
+
 #[repr(C, align(512))]
 pub struct ConsumerSlot {
     /// Free if zero; else see [`super::consumers`].
@@ -131,6 +143,8 @@ pub struct ConsumerSlot {
     pub witnessed: Word,
     pub name_bytes: Word,
     pub name: [Word; MAX_CONSUMER_NAME / 8],
+    /// The epoch, offset and checksum last acknowledged. Only figures rest on them.
+    pub acknowledged: [Word; 3],
 }
 
 /// A transaction that is prepared, and whose outcome is not yet in its frame.

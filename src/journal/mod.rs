@@ -8,7 +8,7 @@ pub(crate) mod consumers;
 pub(crate) mod control;
 pub(crate) mod cursor;
 pub(crate) mod doubt;
-mod folder;
+pub(crate) mod folder;
 pub(crate) mod frame;
 mod group;
 mod lock;
@@ -23,6 +23,7 @@ pub(crate) mod segment;
 mod space;
 pub(crate) mod summary;
 mod sync;
+pub(crate) mod throttle;
 mod vouch;
 
 use std::fs::File;
@@ -137,6 +138,13 @@ impl Journal {
     pub fn end(&self) -> Result<Position> {
         let _lock = self.core.lock()?;
         Ok(self.core.control.last_position())
+    }
+
+    /// Fails if the journal has failed, or its folder has been deleted or replaced. The handle
+    /// should then be closed.
+    pub fn verify(&self) -> Result<()> {
+        self.core.check_failure()?;
+        self.core.folder.verify()
     }
 
     /// False while everything that was ever journalled is still kept.

@@ -23,6 +23,8 @@ use crate::{JournalId, Options, Result};
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Whoever recovers holds this byte of the control file. Each handle holds the byte of its number.
 const RECOVERY_BYTE: u64 = 0;
+/// Set in the number of a handle that may create the journal, as only a host's may.
+const HOST: u64 = 1 << 48;
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 impl Journal {
@@ -37,7 +39,7 @@ impl Journal {
         let identity = Identity::read(&control_file, &path, metadata.len())?;
         let control = ControlMapping::new(&control_file).during("map", &path)?;
         let core = Arc::new_cyclic(|this| Core {
-            handle: control.new_handle(),
+            handle: control.new_handle() | if options.create { HOST } else { 0 },
             control,
             control_file,
             folder: Folder::new(dir, &metadata),
@@ -74,6 +76,12 @@ impl Journal {
             journal.offer_to_take_orders()?;
         }
         Ok(journal)
+    }
+
+    /// Whether some handle is open that was opened with [`Options::create`].
+    pub fn has_host(&self) -> Result<bool> {
+        let is_held = hold::is_any_held_from(&self.core.control_file, HOST);
+        is_held.during("check the locks of", self.dir())
     }
 }
 

@@ -11,7 +11,7 @@ use super::{Core, Journal};
 use crate::error::{During, fail};
 use crate::limits::MIN_SIZE_LIMIT;
 use crate::sys::os;
-use crate::{ErrorKind, Result, WhenFull};
+use crate::{ErrorKind, Result, Throttle, WhenFull};
 
 /// The default limit is the disk's size divided by this.
 const DISK_SHARE: u64 = 10;
@@ -52,6 +52,7 @@ impl Journal {
                 );
             }
             lasting.size_limit.set(bytes);
+            self.core.control.live.rare.is_full.set(0);
         }
         if let Some(code) = POLICIES
             .iter()
@@ -61,6 +62,11 @@ impl Journal {
         }
         self.core.sync_control()
     }
+
+    /// Whether the size limit has refused space, and none has been granted or freed since.
+    pub fn is_full(&self) -> bool {
+        self.core.control.live.rare.is_full.get() != 0
+    }
 }
 
 impl Core {
@@ -69,10 +75,14 @@ impl Core {
     }
 
     pub(super) fn size_limit(&self) -> Result<u64> {
-        match self.control.lasting.size_limit.get() {
-            0 => Ok((self.disk()?.total_bytes / DISK_SHARE).max(MIN_SIZE_LIMIT)),
-            bytes => Ok(bytes),
-        }
+        let limit = match self.control.lasting.size_limit.get() {
+            0 => (self.disk()?.total_bytes / DISK_SHARE).max(MIN_SIZE_LIMIT),
+            bytes => bytes,
+        };
+        Ok(match self.throttled() {
+            Some(Throttle::SizeLimit(leased)) => limit.min(leased),
+            _ => limit,
+        })
     }
 
     pub(super) fn when_full(&self) -> WhenFull {
@@ -104,7 +114,9 @@ impl Core {
         // On a crowded disk they give way earlier, and leave the source half of the room.
         let room = self.disk()?.free_bytes.saturating_add(used.load(SeqCst));
         let share = limit.min((room / 2).max(MIN_SIZE_LIMIT));
+        let is_full = &self.control.live.rare.is_full;
         if claim(share) {
+            is_full.set(0);
             return Ok(());
         }
         self.sweep()?;
@@ -123,7 +135,9 @@ impl Core {
                 self.release_before(number, true)?;
             }
         }
-        if !claim(limit) {
+        let is_refused = !claim(limit);
+        is_full.set(is_refused.into());
+        if is_refused {
             let (journal, mib) = (self.folder.path.display(), limit >> 20);
             fail!(
                 Full,
@@ -138,6 +152,7 @@ impl Core {
     }
 
     pub(super) fn return_space(&self, bytes: u64) {
+        self.control.live.rare.is_full.set(0);
         let used = &self.control.live.rare.used_bytes;
         let _ = used.fetch_update(SeqCst, SeqCst, |used| Some(used.saturating_sub(bytes)));
     }

@@ -1,6 +1,7 @@
 //! Frames to a stream of committed transactions.
 
 pub(crate) mod check;
+mod measure;
 mod wait;
 
 use std::collections::HashMap;
@@ -32,6 +33,8 @@ pub struct Reader {
     tables: Vec<(u32, Arc<Table>)>,
     table_places: HashMap<u32, usize>,
     recent_places: [usize; RECENT_TABLES],
+    /// The sizes of the segments ahead, as far as they have been asked for.
+    segment_bytes: HashMap<u32, u64>,
 }
 
 /// The transaction being delivered.
@@ -118,6 +121,7 @@ impl Reader {
             tables: Vec::new(),
             table_places: HashMap::new(),
             recent_places: [0; RECENT_TABLES],
+            segment_bytes: HashMap::new(),
         }
     }
 

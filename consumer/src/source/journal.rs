@@ -2,12 +2,12 @@
 
 mod scan;
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tapline::{Journal, Options, Table};
 
+use super::control::{Switches, leave_out_disabled};
 use super::{Scan, Source};
 use crate::{Error, ErrorKind, Result};
 use scan::OrderedScan;
@@ -18,7 +18,7 @@ struct JournalSource {
     /// These three are as of the opening.
     offers_scan: bool,
     catalog_version: u64,
-    uncaptured: BTreeSet<u32>,
+    switches: Switches,
 }
 
 pub(crate) fn open(dir: &Path) -> Result<Box<dyn Source>> {
@@ -36,7 +36,7 @@ pub(crate) fn open(dir: &Path) -> Result<Box<dyn Source>> {
         name,
         offers_scan: journal.takes_orders()?,
         catalog_version: journal.catalog_version(),
-        uncaptured: journal.uncaptured()?,
+        switches: Switches::read(&journal)?,
         journal,
     }))
 }
@@ -55,21 +55,15 @@ impl Source for JournalSource {
     }
 
     fn tables(&mut self) -> Result<Vec<Arc<Table>>> {
-        let (mut tables, uncaptured) = (self.journal.tables()?, self.journal.uncaptured()?);
-        tables.retain(|table| !uncaptured.contains(&table.number));
+        let mut tables = self.journal.tables()?;
+        leave_out_disabled(&self.journal, &mut tables, &mut Vec::new())?;
         Ok(tables)
     }
 
     fn uncovered(&mut self) -> Result<Vec<(String, String)>> {
-        let (mut tables, uncaptured) = (self.journal.tables()?, self.journal.uncaptured()?);
-        tables.retain(|table| uncaptured.contains(&table.number));
-        let with_reason = |table: &Arc<Table>| {
-            (
-                table.name.clone(),
-                "the host has turned its capture off".into(),
-            )
-        };
-        Ok(tables.iter().map(with_reason).collect())
+        let mut uncovered = Vec::new();
+        leave_out_disabled(&self.journal, &mut self.journal.tables()?, &mut uncovered)?;
+        Ok(uncovered)
     }
 
     /// A definition or a return of capture takes effect just after its transaction, so a scan
@@ -77,7 +71,7 @@ impl Source for JournalSource {
     fn poll(&mut self) -> Result<bool> {
         Ok(match self.offers_scan {
             true => self.journal.catalog_version() != self.catalog_version,
-            false => self.journal.takes_orders()? || self.journal.uncaptured()? != self.uncaptured,
+            false => self.journal.takes_orders()? || self.switches.have_changed(&self.journal)?,
         })
     }
 

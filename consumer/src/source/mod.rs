@@ -1,17 +1,20 @@
 //! Sources: a journal, and what only the database behind it can tell.
 
+mod control;
 pub(crate) mod journal;
 pub mod postgres;
 pub mod sqlite;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use tapline::{Journal, Position, Table};
+use tapline::{Journal, Position, Table, Throttle};
 
 use crate::Result;
 use crate::selection::Selection;
 use crate::sequence::Sequence;
+pub use control::{DISABLED, Health, Host, Log};
 
 /// A captured database. Its methods block; the consumer calls them on threads of its own.
 pub trait Source: Send {
@@ -75,6 +78,36 @@ pub trait Source: Send {
     /// How capture stood at the opening, or at the last [`Source::poll`].
     fn condition(&self) -> Condition {
         Condition::default()
+    }
+
+    /// The tables that capture covers, each with whether it is enabled.
+    fn captured(&mut self) -> Result<Vec<(Arc<Table>, bool)>> {
+        control::with_switch(self.journal(), self.journal().tables()?)
+    }
+
+    /// Enables or disables the capture of some of those, for all consumers and across restarts.
+    ///
+    /// What has been committed by then is still delivered. A table that is enabled is reloaded.
+    fn set_capture(&mut self, tables: &[Arc<Table>], on: bool) -> Result<()> {
+        Ok(control::switch(self.journal(), tables, on, 0)?)
+    }
+
+    /// How the host stands now. After an error, the source should be opened again.
+    ///
+    /// It is called about once a second, so it must cost next to nothing, and hold up no writer.
+    fn host(&mut self) -> Result<Host> {
+        Host::of(self.journal(), self.journal().has_host()?)
+    }
+
+    /// Keeps the journal from growing beyond `size_limit`, or lets go. A host that replays a log is
+    /// paused instead. That lapses after `lease`, and with this process.
+    fn throttle(&mut self, size_limit: Option<u64>, lease: Duration) -> Result<()> {
+        match size_limit {
+            Some(_) if self.replays_log() => self.journal().throttle(Throttle::Pause, lease),
+            Some(bytes) => self.journal().throttle(Throttle::SizeLimit(bytes), lease),
+            None => self.journal().unthrottle(),
+        }
+        Ok(())
     }
 
     /// Whether [`Source::scan`] works.

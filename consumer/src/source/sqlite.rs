@@ -21,7 +21,8 @@ use tapline_sqlite::Database;
 use self::migration::Migration;
 use self::scan::TableScan;
 use self::watch::{Activity, Watch};
-use super::{Scan, Source};
+use super::control::{self, Switches};
+use super::{Host, Scan, Source};
 use crate::{Error, ErrorKind, Result};
 
 /// How long one call waits for the source's locks.
@@ -77,6 +78,7 @@ fn open_or(
     Ok(SqliteSource {
         name: format!("sqlite:{}", path.display()),
         path,
+        switches: Switches::read(&journal)?,
         journal,
         database: Some(database),
         migration,
@@ -101,10 +103,13 @@ pub fn remove_capture(path: &Path) -> Result<bool> {
     removed.map_err(|error| explain(&path, error))
 }
 
+type Coverage = (Vec<Arc<Table>>, Vec<(String, String)>);
+
 struct SqliteSource {
     name: String,
     path: PathBuf,
     journal: Journal,
+    switches: Switches,
     /// Closed while the source is idle. An open connection keeps the WAL file, which would corrupt
     /// a backup that is copied over the database once the application has stopped.
     database: Option<Database>,
@@ -126,6 +131,13 @@ impl SqliteSource {
         work(database, &self.journal).map_err(|error| explain(&self.path, error))
     }
 
+    /// The armed tables, and the others with their reasons.
+    fn coverage(&mut self) -> Result<Coverage> {
+        let coverage = self.with(|database, _| database.coverage())?;
+        let armed = coverage.captured.into_iter().map(Arc::new).collect();
+        Ok((armed, coverage.uncovered))
+    }
+
     /// A table that cannot be armed now is reported as not covered, and holds up no other.
     fn arm(&mut self, transient_too: bool) -> Option<i64> {
         let armed = self.with(|database, _| database.arm_new_tables(transient_too));
@@ -145,6 +157,9 @@ impl SqliteSource {
 
     fn has_changed(&mut self) -> Result<bool> {
         self.is_fresh = false;
+        if self.switches.have_changed(&self.journal)? {
+            return Ok(true);
+        }
         let activity = self.watch.look();
         match activity {
             Activity::Replaced => return Ok(true),
@@ -186,12 +201,35 @@ impl Source for SqliteSource {
     }
 
     fn tables(&mut self) -> Result<Vec<Arc<Table>>> {
-        let coverage = self.with(|database, _| database.coverage())?;
-        Ok(coverage.captured.into_iter().map(Arc::new).collect())
+        let (mut tables, mut uncovered) = self.coverage()?;
+        control::leave_out_disabled(&self.journal, &mut tables, &mut uncovered)?;
+        Ok(tables)
     }
 
     fn uncovered(&mut self) -> Result<Vec<(String, String)>> {
-        Ok(self.with(|database, _| database.coverage())?.uncovered)
+        let (mut tables, mut uncovered) = self.coverage()?;
+        control::leave_out_disabled(&self.journal, &mut tables, &mut uncovered)?;
+        Ok(uncovered)
+    }
+
+    fn captured(&mut self) -> Result<Vec<(Arc<Table>, bool)>> {
+        let (tables, _) = self.coverage()?;
+        control::with_switch(&self.journal, tables)
+    }
+
+    fn set_capture(&mut self, tables: &[Arc<Table>], on: bool) -> Result<()> {
+        self.with(|database, journal| {
+            database.between_transactions(|| Ok(control::switch(journal, tables, on, 0)?))
+        })
+    }
+
+    /// There is no server to be down: whoever writes has to capture.
+    fn host(&mut self) -> Result<Host> {
+        self.database = None;
+        if self.watch.is_replaced() {
+            return Err(unreadable(&self.path, "it was deleted or replaced"));
+        }
+        Host::of(&self.journal, true)
     }
 
     fn unarmed(&mut self) -> Result<Vec<String>> {
@@ -229,10 +267,10 @@ impl Source for SqliteSource {
     }
 
     fn scan(&mut self, table: &str) -> Result<Option<Box<dyn Scan + '_>>> {
-        let path = self.path.clone();
+        let (path, journal) = (self.path.clone(), self.journal.clone());
         let scan =
             self.with(|database, journal| TableScan::start(database, journal, table, path))?;
-        Ok(scan.map(|scan| Box::new(scan) as _))
+        control::if_enabled(&journal, scan)
     }
 }
 

@@ -285,7 +285,7 @@ fn a_table_whose_capture_returns_is_reloaded_even_after_a_restart() {
     let mut host = Host::start(&scratch);
     let mut consumer = Replication::start_from(&scratch, SOURCE);
     host.run("off work");
-    consumer.0.wait_for_output("turned its capture off");
+    consumer.0.wait_for_output("its capture is disabled");
     host.process.kill();
     let mut host = Host::start(&scratch);
     host.run("work on work");

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 
-use pgrx::pg_sys::Oid;
+use pgrx::pg_sys::{Oid, TransactionId};
 use tapline::Definition;
 
 use crate::catalog::{self, Author};
@@ -51,8 +51,13 @@ impl Capture {
     }
 
     #[inline]
-    pub fn begin(&mut self, end: Lsn) {
+    pub fn begin(&mut self, end: Lsn, xid: TransactionId) {
         self.is_new = self.output.begin(end);
+        if self.is_new && self.output.refresh_filter(end) {
+            // What is passed over must show in any snapshot that is taken once capture is back.
+            self.horizon.await_visible(xid);
+            self.output.refresh_filter(end);
+        }
         self.is_fence = false;
         self.reloaded.clear();
         self.reloads.clear();
@@ -80,7 +85,7 @@ impl Capture {
         let is_reloaded = |reloaded: &HashSet<_>| {
             !reloaded.is_empty() && reloaded.contains(&(table.number, table.name.clone()))
         };
-        (!is_reloaded(&self.reloaded)).then_some(leaf)
+        (!is_reloaded(&self.reloaded) && !self.output.passes_over(table)).then_some(leaf)
     }
 
     #[inline]
@@ -150,6 +155,7 @@ impl Capture {
         let all: HashSet<_> = relations.iter().collect();
         for class in relations.iter().filter_map(|oid| catalog::class(*oid)) {
             match self.tables.root_of(&class, &mut self.output) {
+                Some(root) if self.output.passes_over(&root.table) => {}
                 Some(root) if root.table.number == class.oid.to_u32() => {
                     self.tables.note_written(&root);
                     self.output.record(0, |it| it.truncate(root.definition));

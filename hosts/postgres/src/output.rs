@@ -7,7 +7,10 @@ use std::time::{Duration, Instant};
 
 use pgrx::PgSqlErrorCode;
 use pgrx::pg_sys::TransactionId;
-use tapline::{Definition, Durability, ErrorKind, Journal, Options, Table, Writer, crash_point};
+use tapline::{
+    CaptureFilter, Definition, Durability, ErrorKind, Journal, Options, Table, Throttle, Writer,
+    crash_point,
+};
 
 use crate::bookmark::{Bookmark, Continuity};
 use crate::post::Post;
@@ -36,7 +39,9 @@ pub struct Output {
     is_replaying: bool,
     decoded: Lsn,
     confirmed_at: Instant,
+    filter: CaptureFilter,
     /// Of the open transaction.
+    end: Lsn,
     bytes: u64,
     is_too_large: bool,
 }
@@ -94,6 +99,8 @@ impl Output {
             post,
             is_replaying: false,
             confirmed_at: Instant::now(),
+            filter: CaptureFilter::default(),
+            end: 0,
             bytes: 0,
             is_too_large: false,
         };
@@ -163,6 +170,19 @@ impl Output {
         end > self.token
     }
 
+    /// Learns which tables are left out of the commit that ends here, and tells whether any is.
+    #[inline]
+    pub fn refresh_filter(&mut self, end: Lsn) -> bool {
+        self.end = end;
+        must(self.filter.refresh(&self.journal));
+        !self.filter.is_empty()
+    }
+
+    #[inline]
+    pub fn passes_over(&self, table: &Table) -> bool {
+        self.filter.passes_over(table.number, self.end)
+    }
+
     #[cold]
     fn end_replay(&mut self, met_last_commit: bool) {
         if !met_last_commit {
@@ -180,6 +200,11 @@ impl Output {
         self.decoded = self.decoded.max(lsn);
         if !self.is_replaying {
             self.post.decoded.store(self.decoded, Relaxed);
+            // Not before, since consumers wait for the end of the replay to drain the journal.
+            while self.journal.throttled() == Some(Throttle::Pause) {
+                self.confirm();
+                worker::pause(RETRY_EVERY);
+            }
         }
     }
 

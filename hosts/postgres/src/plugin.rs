@@ -106,8 +106,8 @@ unsafe extern "C-unwind" fn begin(
     txn: *mut ReorderBufferTXN,
 ) {
     // SAFETY: the transaction is the server's.
-    let end = unsafe { (*txn).end_lsn };
-    worker::with_capture(|capture| capture.begin(end));
+    let (end, xid) = unsafe { ((*txn).end_lsn, (*txn).xid) };
+    worker::with_capture(|capture| capture.begin(end, xid));
 }
 
 #[pg_guard]

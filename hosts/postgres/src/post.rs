@@ -160,6 +160,8 @@ impl Post {
         taken.ok()?;
         header().posts_used.fetch_max(index + 1, SeqCst);
         post.latch.answer();
+        // Nobody has announced the commits that were made without a worker.
+        post.committed.fetch_max(server::flushed().0, SeqCst);
         Some(post)
     }
 

@@ -111,6 +111,7 @@ fn status(name: &str) -> Value {
         "state": state,
         "error": error.filter(|_| state == "failed"),
         "decoded": decoded,
+        "committed": post.map_or(0, |post| post.committed.load(SeqCst)),
         "retained_bytes": retained,
     })
 }

@@ -127,6 +127,11 @@ impl Database {
         atomically(&self.db, || work(capture))
     }
 
+    /// Runs `work` under the write lock, and so while no transaction is being captured.
+    pub fn between_transactions(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        atomically(&self.db, work)
+    }
+
     /// Does what `tapline_disable()` does. Returns whether there was anything to remove.
     pub fn remove_capture(&self) -> Result<bool> {
         arming::disable(load_into(&self.db)?, &self.schema)

@@ -5,7 +5,7 @@ use std::ffi::{CString, c_int, c_uint};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tapline::{Durability, Journal, Savepoint, Table, Writer};
+use tapline::{CaptureFilter, Durability, Journal, Savepoint, Table, Writer};
 
 use crate::arming::arm_at_commit;
 use crate::catalog::{Catalog, Schema};
@@ -25,6 +25,8 @@ type Levels = Cell<c_int>;
 struct Link {
     journal: Journal,
     writer: Writer,
+    /// Capture is switched only under the write lock, so it is looked at once in a transaction.
+    filter: CaptureFilter,
     /// The database's data version after this connection's last captured commit. While it holds,
     /// nobody else can have started another journal.
     data_version: Option<c_uint>,
@@ -99,8 +101,14 @@ impl Source {
             .and_then(Tables::current)
             .expect("selected");
         let Link {
-            journal, writer, ..
+            journal,
+            writer,
+            filter,
+            ..
         } = self.link.as_mut().expect("joined");
+        if filter.passes_over(table.number(), u64::MAX) {
+            return Ok(());
+        }
         let (definition, [before, after]) = (table.definition(journal)?, &mut self.images);
         if change.operation == Operation::Delete && change.is_part_of_drop() {
             // Targets keep the rows of a table that is gone. One that survives is loaded again.
@@ -190,11 +198,9 @@ impl Source {
             self.relink(db)?;
         }
         let durability = self.durability(db)?;
-        self.link
-            .as_mut()
-            .expect("linked")
-            .writer
-            .set_durability(durability);
+        let link = self.link.as_mut().expect("linked");
+        link.writer.set_durability(durability);
+        link.filter.refresh(&link.journal)?;
         self.has_joined = true;
         Ok(())
     }
@@ -214,6 +220,7 @@ impl Source {
         self.link = Some(Link {
             writer: journal.writer()?,
             journal,
+            filter: CaptureFilter::default(),
             data_version: None,
         });
         Ok(())

@@ -19,6 +19,11 @@ pub(crate) struct Armed {
 
 impl Armed {
     #[inline]
+    pub fn number(&self) -> u32 {
+        self.table.number
+    }
+
+    #[inline]
     pub fn definition(&mut self, journal: &Journal) -> Result<Definition> {
         match self.definition {
             Some(definition) => Ok(definition),

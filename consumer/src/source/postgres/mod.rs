@@ -1,6 +1,7 @@
 //! `postgres://`: a database that is captured by the host in its server.
 
 mod catalog;
+mod host;
 mod overtaken;
 mod scan;
 mod sequences;
@@ -14,7 +15,8 @@ use std::time::{Duration, Instant};
 
 use tapline::{Journal, Position, Table};
 
-use super::{Condition, Scan, Source};
+use super::control::{self, Switches};
+use super::{Condition, Host, Scan, Source};
 use crate::connect::postgres::PostgresUrl;
 use crate::selection::Selection;
 use crate::sequence::Sequence;
@@ -33,6 +35,7 @@ const SEARCH_INTERVAL: Duration = Duration::from_secs(10);
 struct PostgresSource {
     name: String,
     journal: Journal,
+    switches: Switches,
     /// As the server spells it.
     journal_dir: PathBuf,
     server: Server,
@@ -86,9 +89,11 @@ fn connect(url: &PostgresUrl, stop: &Stop) -> Result<Server> {
 
 impl PostgresSource {
     fn new(server: Server, status: Status) -> Result<Self> {
+        let journal = server.open_journal(&status)?;
         Ok(Self {
             name: server.url.to_string(),
-            journal: server.open_journal(&status)?,
+            switches: Switches::read(&journal)?,
+            journal,
             condition: server.condition(&status),
             journal_dir: status.journal,
             silent_relations: Vec::new(),
@@ -116,7 +121,13 @@ impl PostgresSource {
     fn coverage(&mut self) -> Result<Coverage> {
         self.with(|source| {
             source.silent_relations = source.server.silent_relations()?;
-            source.server.coverage()
+            let mut coverage = source.server.coverage()?;
+            let Coverage {
+                captured,
+                uncovered,
+            } = &mut coverage;
+            control::leave_out_disabled(&source.journal, captured, uncovered)?;
+            Ok(coverage)
         })
     }
 
@@ -124,7 +135,10 @@ impl PostgresSource {
         let status = self.server.status()?;
         self.condition = self.server.condition(&status);
         let is_over = matches!(status.state, State::Absent | State::Lost | State::Standby);
-        if is_over || status.journal != self.journal_dir {
+        if is_over
+            || status.journal != self.journal_dir
+            || self.switches.have_changed(&self.journal)?
+        {
             return Ok(true);
         }
         if self.searched.elapsed() < SEARCH_INTERVAL {
@@ -203,6 +217,22 @@ impl Source for PostgresSource {
         self.condition.clone()
     }
 
+    fn captured(&mut self) -> Result<Vec<(Arc<Table>, bool)>> {
+        let coverage = self.with(|source| source.server.coverage())?;
+        control::with_switch(&self.journal, coverage.captured)
+    }
+
+    /// The worker may have yet to read commits that have been made.
+    fn set_capture(&mut self, tables: &[Arc<Table>], on: bool) -> Result<()> {
+        let last_token = self.with(|source| source.server.end_of_wal())?;
+        Ok(control::switch(&self.journal, tables, on, last_token)?)
+    }
+
+    fn host(&mut self) -> Result<Host> {
+        self.journal.verify()?;
+        self.with(|source| source.server.host(&source.journal, &source.journal_dir))
+    }
+
     fn offers_scan(&self) -> bool {
         true
     }
@@ -216,6 +246,6 @@ impl Source for PostgresSource {
             },
         )?;
         let scan = TableScan::start(&self.server, &mut self.idle_session, &self.journal, table)?;
-        Ok(scan.map(|scan| Box::new(scan) as _))
+        control::if_enabled(&self.journal, scan)
     }
 }

@@ -45,6 +45,8 @@ pub(super) struct Status {
     /// Every commit that ends at or before this LSN is in the journal. It is 0 until the worker has
     /// compared the journal with the server's history.
     pub decoded: u64,
+    /// Where the last commit that a running worker has heard of ends.
+    pub committed: u64,
     pub retained_bytes: u64,
 }
 

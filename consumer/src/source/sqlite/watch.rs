@@ -39,6 +39,10 @@ impl Watch {
         }
     }
 
+    pub fn is_replaced(&self) -> bool {
+        self.database.metadata().ok().as_ref().map(inode) != self.inode
+    }
+
     pub fn look(&mut self) -> Activity {
         let database = self.database.metadata().ok();
         if database.as_ref().map(inode) != self.inode {
