@@ -5,6 +5,7 @@
 //! commit. Tables are loaded beside these two, and join them once they are exact.
 
 mod apply;
+pub mod backlog;
 mod changes;
 pub mod connect;
 pub mod decode;
