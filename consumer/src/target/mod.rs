@@ -6,6 +6,7 @@ pub(crate) mod mysql;
 mod owner;
 pub(crate) mod postgres;
 mod server;
+pub mod sql;
 pub mod sqlite;
 
 use std::collections::{HashMap, HashSet};
@@ -130,10 +131,20 @@ pub trait Target: Send {
 
     /// Passes on every row, in any order, with the schema's columns.
     fn read(&mut self, schema: &Schema, visit: &mut RowVisitor<'_>) -> Result<()>;
+
+    /// Passes on the row that each change of a set names, if it is there, as [`Target::read`] would.
+    /// It sees the transaction's writes.
+    fn find(&mut self, set: &Set<'_>, visit: &mut FoundVisitor<'_>) -> Result<()>;
+
+    /// Its connection, for statements on tapline's own tables.
+    fn sql(&mut self) -> Result<&mut dyn sql::Sql>;
 }
 
 /// Takes the values of a row.
 pub type RowVisitor<'a> = dyn FnMut(&[Value<'_>]) -> Result<()> + 'a;
+
+/// Takes the place of a change in its set, and the values of its row.
+pub type FoundVisitor<'a> = dyn FnMut(usize, &[Value<'_>]) -> Result<()> + 'a;
 
 /// What a kind of database can do.
 #[derive(Clone, Copy, Debug)]

@@ -309,5 +309,7 @@ impl Target for Watched {
         hold() -> Result<Holdings>;
         forms(schema: &Schema) -> Result<Option<Vec<Form>>>;
         read(schema: &Schema, visit: &mut RowVisitor<'_>) -> Result<()>;
+        find(set: &Set<'_>, visit: &mut tapline_consumer::target::FoundVisitor<'_>) -> Result<()>;
+        sql() -> Result<&mut dyn tapline_consumer::target::sql::Sql>;
     }
 }

@@ -27,6 +27,11 @@ impl MySql {
         self.aside_of(table).is_some()
     }
 
+    /// The temporary table, if the table has one.
+    pub(super) fn aside_path(&self, table: &Table) -> Option<String> {
+        Some(self.asides[self.aside_of(table)?].way_back.from.clone())
+    }
+
     fn aside_of(&self, table: &Table) -> Option<usize> {
         (self.asides.iter()).position(|aside| aside.way_back.table == table.place.name)
     }

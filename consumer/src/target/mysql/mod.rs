@@ -5,6 +5,7 @@ mod batch;
 mod commit;
 mod ddl;
 mod describe;
+mod find;
 mod locks;
 mod preflight;
 mod read;
@@ -21,7 +22,7 @@ use super::server::ServerTarget;
 use super::server::dialect::{
     Change, Dialect, Existing, Layout, Listed, Mode, Place, Server, Table,
 };
-use super::{Abilities, RowVisitor, Set, Target};
+use super::{Abilities, FoundVisitor, RowVisitor, Set, Target};
 use crate::connect::mysql::MysqlUrl;
 use crate::{Action, Result, Schema, Stop};
 use aside::Aside;
@@ -241,6 +242,16 @@ impl Server for MySql {
     fn flush(&mut self) -> Result<()> {
         self.send_deferred()?;
         self.session.settle()
+    }
+
+    fn look_for(
+        &mut self,
+        table: &Table,
+        writer: &mut Self::Writer,
+        set: &Set<'_>,
+        visit: &mut FoundVisitor<'_>,
+    ) -> Result<()> {
+        self.find_rows(table, writer, set, visit)
     }
 
     fn read(&mut self, table: &Table, visit: &mut RowVisitor<'_>) -> Result<()> {

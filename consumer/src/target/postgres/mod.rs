@@ -4,6 +4,7 @@ mod binary;
 mod ddl;
 mod describe;
 mod fault;
+mod find;
 mod pipe;
 mod read;
 mod sender;
@@ -19,7 +20,7 @@ use super::server::dialect::{
     Change, Dialect, Existing, Layout, Listed, Mode, Place, Server, Table,
 };
 use super::server::{SOURCES, ServerTarget};
-use super::{Abilities, RowVisitor, Set, Target, Widened};
+use super::{Abilities, FoundVisitor, RowVisitor, Set, Target, Widened};
 use crate::connect::postgres::{Connection, PostgresUrl};
 use crate::schema::quoted;
 use crate::sequence::{NumberedColumn, Sequence};
@@ -372,6 +373,16 @@ impl Server for Postgres {
 
     fn flush(&mut self) -> Result<()> {
         self.pipe.flush()
+    }
+
+    fn look_for(
+        &mut self,
+        table: &Table,
+        writer: &mut Self::Writer,
+        set: &Set<'_>,
+        visit: &mut FoundVisitor<'_>,
+    ) -> Result<()> {
+        self.find_rows(table, writer, set, visit)
     }
 
     fn read(&mut self, table: &Table, visit: &mut RowVisitor<'_>) -> Result<()> {

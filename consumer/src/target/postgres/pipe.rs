@@ -290,15 +290,21 @@ impl Pipe {
         statement: &Statement,
         parameters: &[Parameter],
     ) -> Result<Vec<Vec<String>>> {
-        let client = Arc::clone(self.connection.client());
-        let parameters: Vec<_> = parameters
-            .iter()
-            .map(|p| p as &(dyn ToSql + Sync))
-            .collect();
-        let rows = self.run(client.query(statement, &parameters), &Subject::Other)?;
+        let rows = self.query_rows(statement, parameters)?;
         let texts =
             |row: &tokio_postgres::Row| (0..row.len()).map(|c| row.get::<_, Text>(c).0).collect();
         Ok(rows.iter().map(texts).collect())
+    }
+
+    /// Gives the rows as the server sends them.
+    pub fn query_rows(
+        &mut self,
+        statement: &Statement,
+        parameters: &[Parameter],
+    ) -> Result<Vec<tokio_postgres::Row>> {
+        let client = Arc::clone(self.connection.client());
+        let parameters = Vec::from_iter(parameters.iter().map(|p| p as &(dyn ToSql + Sync)));
+        self.run(client.query(statement, &parameters), &Subject::Other)
     }
 
     pub fn execute(&mut self, sql: &str, parameters: &[&str]) -> Result<u64> {

@@ -17,7 +17,7 @@ use crate::{Column, ColumnType, Error, ErrorKind, Result, Value};
 /// Stands where a row's count of values would.
 const END: [u8; 2] = (-1i16).to_be_bytes();
 
-struct ColumnReader<'a> {
+pub(super) struct ColumnReader<'a> {
     form: Form,
     as_text: bool,
     /// Its type, if its values hold OIDs that differ from the source's.
@@ -78,7 +78,7 @@ impl Postgres {
 }
 
 impl<'a> ColumnReader<'a> {
-    fn new(column: &'a Column, form: Form) -> Self {
+    pub fn new(column: &'a Column, form: Form) -> Self {
         Self {
             form,
             as_text: travels_as_text(&column.kind),
@@ -93,7 +93,7 @@ impl<'a> ColumnReader<'a> {
 
     /// What no source could have put there comes as its bytes, and so differs from the source's.
     #[inline(always)]
-    fn value<'v>(&'v mut self, bytes: &'v [u8]) -> Value<'v> {
+    pub fn value<'v>(&'v mut self, bytes: &'v [u8]) -> Value<'v> {
         if self.as_text {
             return Value::Text(bytes);
         }

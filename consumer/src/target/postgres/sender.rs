@@ -39,6 +39,8 @@ pub(super) struct Sender {
     /// Whether ON CONFLICT will find the row with the same key.
     has_arbiter: bool,
     scratch: String,
+    /// For each statement of a [`Verb::Find`], how many rows it sought and those that it found.
+    pub answers: Vec<(usize, Vec<tokio_postgres::Row>)>,
 }
 
 impl Sender {
@@ -50,6 +52,7 @@ impl Sender {
             copies: Default::default(),
             has_arbiter,
             scratch: String::new(),
+            answers: Vec::new(),
         }
     }
 
@@ -172,7 +175,7 @@ impl Sender {
         let in_any_order = match verb {
             Verb::Insert => true,
             _ if keyless => false,
-            Verb::Delete | Verb::DeleteAbove | Verb::Park(_) => true,
+            Verb::Delete | Verb::DeleteAbove | Verb::Park(_) | Verb::Find => true,
             Verb::Upsert | Verb::InsertMissing | Verb::Update => set.distinct,
         };
         // "= NULL" finds nothing. Without a key that matters only where an index is to be used.
@@ -229,7 +232,7 @@ impl Sender {
             Verb::Insert | Verb::Upsert | Verb::InsertMissing => {
                 writable.map(|c| (c, false)).collect()
             }
-            Verb::Delete | Verb::DeleteAbove | Verb::Park(_) => Vec::new(),
+            Verb::Delete | Verb::DeleteAbove | Verb::Park(_) | Verb::Find => Vec::new(),
             Verb::Update => {
                 let mut counts: Vec<_> = writable.map(|column| (column, 0)).collect();
                 for entry in set.entries {
@@ -274,11 +277,11 @@ impl Sender {
                 let statement = pipe.prepare(&self.relation.sql(&template), &self.subject)?;
                 self.statements.insert(template.clone(), statement);
             }
-            pipe.send(
-                &self.statements[&template],
-                parameters,
-                self.subject.clone(),
-            )?;
+            let statement = &self.statements[&template];
+            match template.verb {
+                Verb::Find => (self.answers).push((rows, pipe.query_rows(statement, &parameters)?)),
+                _ => pipe.send(statement, parameters, self.subject.clone())?,
+            }
             rest.entries = &rest.entries[rows..];
         }
         Ok(())

@@ -44,6 +44,8 @@ pub(super) enum Verb {
     DeleteAbove,
     /// Moves the rows to this other table.
     Park(String),
+    /// Selects the rows, each after its place among those sought, from 1.
+    Find,
 }
 
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
@@ -195,6 +197,27 @@ impl Builder<'_> {
                 );
                 format!(
                     "UPDATE {path} t SET {set} {} WHERE {}",
+                    self.source("FROM"),
+                    self.condition()
+                )
+            }
+            Verb::Find => {
+                let value = |column: usize| {
+                    let cast = if relation.as_text[column] {
+                        "::text"
+                    } else {
+                        ""
+                    };
+                    format!("t.{}{cast}", relation.name(column))
+                };
+                format!(
+                    "SELECT v.n, {} FROM (SELECT row_number() OVER () AS n{} {}) v, {path} t WHERE {}",
+                    joined((0..relation.columns.len()).map(value), ", "),
+                    if self.template.rows == Rows::Listed(1) {
+                        ""
+                    } else {
+                        ", *"
+                    },
                     self.source("FROM"),
                     self.condition()
                 )

@@ -161,6 +161,24 @@ impl Postgres {
         park.write(&mut self.pipe, table, set)
     }
 
+    pub(super) fn find_rows(
+        &mut self,
+        table: &Table,
+        writer: &mut Writer,
+        set: &Set<'_>,
+        visit: &mut crate::target::FoundVisitor<'_>,
+    ) -> Result<()> {
+        // A set of no rows makes the checks that a write makes.
+        let none = Set {
+            entries: &[],
+            action: Action::DeleteIfPresent,
+            ..*set
+        };
+        self.write_set(table, writer, &none)?;
+        let mut senders = writer.park.iter_mut().chain([&mut writer.sender]);
+        senders.try_for_each(|sender| sender.find(&mut self.pipe, table, set, visit))
+    }
+
     /// Made when a row is first looked for, so that a table that only grows never pays for it.
     fn index_hash(&mut self, table: &Table, writer: &mut Writer) -> Result<()> {
         let relation = &writer.sender.relation;

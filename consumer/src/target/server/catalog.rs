@@ -52,11 +52,7 @@ impl Record {
 impl<S: Server> Session<S> {
     /// Fills in parameters and the names of tapline's tables.
     fn sql(&self, template: &str) -> String {
-        let mut parts = template.split('?');
-        let mut sql = parts.next().unwrap_or_default().to_owned();
-        for (number, part) in (1..).zip(parts) {
-            sql += &(S::parameter(number) + part);
-        }
+        let sql = super::sql::numbered::<S>(template);
         let path = |name: &str| {
             self.server.path(&Place {
                 namespace: None,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::sequence::{NumberedColumn, Sequence};
 use crate::target::form::{Form, Kind};
-use crate::target::{Abilities, Destination, RowVisitor, Set, Widened};
+use crate::target::{Abilities, Destination, FoundVisitor, RowVisitor, Set, Widened};
 use crate::{Error, ErrorKind, Result, Schema, Stop, Value};
 
 /// One connection to a server. Statements take effect in the order of the calls.
@@ -115,6 +115,14 @@ pub(crate) trait Server: Send + Sized + 'static {
         Ok(())
     }
     fn flush(&mut self) -> Result<()>;
+    /// See [`Target::find`](crate::target::Target::find). A transaction is open.
+    fn look_for(
+        &mut self,
+        table: &Table,
+        writer: &mut Self::Writer,
+        set: &Set<'_>,
+        visit: &mut FoundVisitor<'_>,
+    ) -> Result<()>;
     /// Gives every row, each value as [`Form::store`] gives it.
     fn read(&mut self, table: &Table, visit: &mut RowVisitor<'_>) -> Result<()>;
 }

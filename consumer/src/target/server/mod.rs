@@ -9,6 +9,7 @@ mod refill;
 mod refit;
 mod session;
 mod set_up;
+mod sql;
 mod widen;
 
 use std::path::Path;
@@ -234,6 +235,17 @@ impl<S: Server> Target for ServerTarget<S> {
 
     fn forms(&mut self, schema: &Schema) -> Result<Option<Vec<Form>>> {
         Ok(self.session()?.readable(schema)?.map(|table| table.forms))
+    }
+
+    fn find(&mut self, set: &Set<'_>, visit: &mut super::FoundVisitor<'_>) -> Result<()> {
+        let session = self.session()?;
+        session.send(set, |server, table, writer, set| {
+            server.look_for(table, writer, set, visit)
+        })
+    }
+
+    fn sql(&mut self) -> Result<&mut dyn super::sql::Sql> {
+        Ok(self.session()?)
     }
 
     fn read(&mut self, schema: &Schema, visit: &mut RowVisitor<'_>) -> Result<()> {

@@ -4,9 +4,11 @@ mod catalog;
 mod create;
 mod existing;
 mod file;
+mod find;
 mod own_columns;
 mod read;
 mod set_up;
+mod sql;
 mod stage;
 mod statements;
 mod swap;
@@ -390,6 +392,15 @@ impl Target for SqliteTarget {
         let existing = existing::Existing::find(self.existing()?, &schema.name)?;
         let fit = existing.map(|table| table.fit(schema)).transpose()?;
         Ok(fit.map(|_| vec![Form::Any; schema.columns.len()]))
+    }
+
+    fn find(&mut self, set: &Set<'_>, visit: &mut super::FoundVisitor<'_>) -> Result<()> {
+        find::find(self.existing()?, set, visit)
+    }
+
+    fn sql(&mut self) -> Result<&mut dyn super::sql::Sql> {
+        self.existing()?;
+        Ok(self.session())
     }
 
     fn read(&mut self, schema: &Schema, visit: &mut RowVisitor<'_>) -> Result<()> {

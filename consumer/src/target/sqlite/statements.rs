@@ -131,6 +131,12 @@ impl Statements {
         format!("DELETE FROM {} WHERE {}", self.table, self.row(1))
     }
 
+    /// All columns of a row, whose identity is bound from parameter 1.
+    pub fn select(&self) -> String {
+        let columns = self.columns.join(", ");
+        format!("SELECT {columns} FROM {} WHERE {}", self.table, self.row(1))
+    }
+
     /// For a key of one column, from parameter 1 to parameter 2.
     pub fn delete_range(&self) -> String {
         let key = &self.columns[self.identity[0]];
