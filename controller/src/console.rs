@@ -143,7 +143,8 @@ pub fn output_result(written: io::Result<()>) -> Result<()> {
 pub fn printable(text: impl Display) -> String {
     let mut shown = String::new();
     for character in text.to_string().chars() {
-        if character.is_control() {
+        let reverses_text = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if character.is_control() || reverses_text {
             shown.extend(character.escape_default());
         } else {
             shown.push(character);

@@ -1,5 +1,7 @@
 //! The `tapline` command: parse, dispatch, exit status.
 
+mod alert;
+mod client;
 mod command;
 mod commands;
 mod config;
@@ -7,6 +9,8 @@ mod console;
 mod controller;
 mod failure;
 mod gauge;
+mod http;
+mod metrics;
 mod signals;
 mod state;
 mod status;
@@ -30,7 +34,7 @@ struct Arguments {
 }
 
 const AFTER_HELP: &str = "\
-Exit status: 0 done; 1 `verify` or `journal check` found a fault; 2 an error.
+Exit status: 0 done; 1 `status`, `verify` or `journal check` found a fault; 2 an error.
 
 Examples:
   tapline demo
@@ -42,6 +46,7 @@ Examples:
 enum Command {
     Demo(demo::Arguments),
     Replicate(replicate::Arguments),
+    Status(commands::status::Arguments),
     Verify(verify::Arguments),
     #[command(subcommand)]
     Journal(journal::Command),
@@ -55,6 +60,7 @@ async fn dispatch(command: Command, console: Console) -> failure::Result<Verdict
     match command {
         Command::Demo(arguments) => demo::run(arguments, &console, &stop).await,
         Command::Replicate(arguments) => replicate::run(arguments, &console, &stop).await,
+        Command::Status(arguments) => commands::status::run(arguments, &console, &stop).await,
         Command::Verify(arguments) => {
             let its_stop = stop.clone();
             signals::abandon_on(&stop, move || verify::run(arguments, &console, &its_stop)).await
@@ -82,6 +88,7 @@ async fn main() {
     let status = match outcome {
         Ok(Verdict::Done) => 0,
         Ok(Verdict::Fault) => 1,
+        Ok(Verdict::Failed) => 2,
         Err(failure) => {
             console.failure(&failure);
             2

@@ -7,6 +7,7 @@ pub mod demo;
 pub mod journal;
 pub mod replicate;
 pub mod schema;
+pub mod status;
 pub mod verify;
 
 /// How a command that ran to its end went.
@@ -14,4 +15,6 @@ pub enum Verdict {
     Done,
     /// It looked for a fault, and found one.
     Fault,
+    /// It failed, and its report says so.
+    Failed,
 }

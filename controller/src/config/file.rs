@@ -19,6 +19,8 @@ pub(super) type Named<T> = BTreeMap<Spanned<String>, T>;
 #[serde(default, deny_unknown_fields)]
 pub(super) struct File {
     pub controller: ControllerSection,
+    pub http: crate::http::Settings,
+    pub alerts: Vec<Spanned<crate::alert::Receiver>>,
     pub sources: Named<SourceSection>,
     pub targets: Named<TargetSection>,
     pub requests: Named<RequestSection>,

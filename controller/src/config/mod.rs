@@ -33,6 +33,8 @@ pub struct Config {
     pub document: Document,
     /// Zero hides the last interval's figures.
     pub statistics_interval: Duration,
+    pub http: crate::http::Settings,
+    pub alerts: Vec<crate::alert::Receiver>,
     pub sources: BTreeMap<String, SourceUrl>,
     pub targets: BTreeMap<String, Target>,
     pub requests: BTreeMap<String, Route>,
@@ -78,8 +80,15 @@ impl Config {
     fn resolve(file: File, folder: &Path) -> std::result::Result<Self, Problem> {
         let mut config = Self {
             statistics_interval: statistics_interval(file.controller.statistics_interval)?,
+            http: file.http,
             ..Self::default()
         };
+        config.http.check(folder)?;
+        for section in file.alerts {
+            let (span, mut receiver) = (section.span(), section.into_inner());
+            receiver.check(span, folder)?;
+            config.alerts.push(receiver);
+        }
         let mut seen = HashMap::new();
         for (name, section) in named(file.sources)? {
             let url = endpoint::resolve(&section.url, section.password.as_ref(), folder)?;

@@ -5,6 +5,7 @@
 use serde::{Deserialize, Serialize};
 use tapline_consumer::Kind;
 
+use crate::alert::Alert;
 use crate::gauge::{Capture, ConsumerFigures, HostFigures, MonitorFigures, TableFigures};
 use crate::state::State;
 
@@ -30,6 +31,10 @@ pub struct Status {
     pub hosts: Vec<HostStatus>,
     pub consumers: Vec<ConsumerStatus>,
     pub requests: Vec<RequestStatus>,
+    /// The latest, newest first.
+    pub alerts: Vec<Alert>,
+    /// How many a receiver has missed.
+    pub alerts_undelivered: u64,
 }
 
 /// A source.
