@@ -17,7 +17,19 @@ macro_rules! assets {
 const ASSETS: &[(&str, &str, &str)] = assets! {
     "icon.svg": "image/svg+xml",
     "style.css": "text/css; charset=utf-8",
+    "actions.js": SCRIPT,
+    "api.js": SCRIPT,
+    "consumers.js": SCRIPT,
+    "dialogs.js": SCRIPT,
+    "dom.js": SCRIPT,
+    "format.js": SCRIPT,
+    "history.js": SCRIPT,
     "main.js": SCRIPT,
+    "model.js": SCRIPT,
+    "parts.js": SCRIPT,
+    "plot.js": SCRIPT,
+    "requests.js": SCRIPT,
+    "store.js": SCRIPT,
 };
 
 pub fn index() -> Html<&'static str> {

@@ -1,0 +1,82 @@
+// A line plot of the last few minutes.
+
+import { h } from "./dom.js";
+
+/**
+ * @typedef {{ time: number, value: number }} Point Time is in milliseconds.
+ * @typedef {{ name: string, points: Point[] }} Series
+ */
+
+export const SPAN_MILLISECONDS = 5 * 60_000;
+/** A longer silence is drawn as a gap, since nothing is known of it. */
+const GAP_MILLISECONDS = 15_000;
+const WIDTH = 1000;
+const HEIGHT = 100;
+
+/**
+ * @param {string} title
+ * @param {Series[]} series
+ * @param {(value: number) => string} format
+ * @param {number} now
+ */
+export function plot(title, series, format, now) {
+  const points = series.flatMap((line) => line.points);
+  const peak = Math.max(0, ...points.map((point) => point.value));
+  const top = roundUp(peak);
+  const known = now - Math.min(now, ...points.map((point) => point.time));
+  const minutes = Math.max(1, Math.ceil(Math.min(known, SPAN_MILLISECONDS) / 60_000));
+  /** @param {Point} point */
+  const x = (point) => (WIDTH * (1 - (now - point.time) / (minutes * 60_000))).toFixed(1);
+  /** @param {Point} point */
+  const y = (point) => (HEIGHT * (1 - point.value / top)).toFixed(1);
+
+  const legend = series.map(({ name, points: own }, place) => {
+    const last = own.at(-1);
+    return h("span", { class: `legend series-${place}` }, h("b", {}, last ? format(last.value) : "–"), ` ${name}`);
+  });
+  const lines = series.map((line, place) => {
+    const runs = unbroken(line.points).map((run) => run.map((point) => `${x(point)},${y(point)}`));
+    const floor = (/** @type {string | undefined} */ at) => `${at?.split(",")[0]},${HEIGHT}`;
+    const area = runs.map((run) => `M${floor(run[0])} ${run.join(" ")} ${floor(run.at(-1))}Z`);
+    return h("g", { class: `series-${place}` },
+      h("path", { class: "area", d: area.join("") }),
+      h("path", { class: "line", d: runs.map((run) => `M${run.join(" ")}`).join("") }),
+    );
+  });
+  const labels = (/** @type {string[]} */ ...texts) => texts.map((text) => h("span", {}, text));
+  return h("figure", { class: "card plot" },
+    h("figcaption", {}, h("h2", {}, title), legend),
+    h("div", { class: "y-axis", "aria-hidden": "true" }, labels(format(top), format(top / 2), "0")),
+    h("svg", {
+      viewBox: `0 0 ${WIDTH} ${HEIGHT}`,
+      preserveAspectRatio: "none",
+      role: "img",
+      "aria-label": `${title} over the last ${minutes} min, at most ${format(peak)}`,
+    },
+      h("path", { class: "grid", d: [0, HEIGHT / 2, HEIGHT].map((at) => `M0,${at}H${WIDTH}`).join("") }),
+      lines,
+    ),
+    h("div", { class: "x-axis", "aria-hidden": "true" }, labels(`${minutes} min ago`, "now")),
+  );
+}
+
+/**
+ * A round number above `value`, whose half is round too.
+ * @param {number} value
+ */
+function roundUp(value) {
+  const power = 10 ** Math.floor(Math.log10(Math.max(value, 1)));
+  return power * ([1, 2, 4, 6, 8].find((step) => step * power >= value) ?? 10);
+}
+
+/** @param {Point[]} points */
+function unbroken(points) {
+  /** @type {Point[][]} */
+  const runs = [];
+  for (const point of points) {
+    const run = runs.at(-1);
+    if (run && point.time - (run.at(-1)?.time ?? 0) <= GAP_MILLISECONDS) run.push(point);
+    else runs.push([point]);
+  }
+  return runs;
+}
