@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::changes::Certainty;
 use crate::decode::{Decoder, Wishes, decoder};
 use crate::source::{Chunk, Scan, Source};
-use crate::{Changes, Result, Schema};
+use crate::{Changes, Mapper, Result, Schema};
 
 /// The one path by which tables are read, for loading and for comparing alike.
 pub struct TableScan<'a> {
@@ -22,6 +22,23 @@ impl<'a> TableScan<'a> {
         };
         Ok(Some(Self {
             decoder: decoder(scan.table(), wishes)?,
+            scan,
+            records: 0,
+        }))
+    }
+
+    /// As [`TableScan::start`], with the rows that a request makes of the records.
+    pub fn mapped(
+        source: &'a mut dyn Source,
+        table: &str,
+        mapper: &Mapper,
+        wishes: Wishes,
+    ) -> Result<Option<Self>> {
+        let Some(scan) = source.scan(table)? else {
+            return Ok(None);
+        };
+        Ok(Some(Self {
+            decoder: mapper.decoder(scan.table(), wishes)?,
             scan,
             records: 0,
         }))

@@ -6,6 +6,7 @@
 
 mod apply;
 pub mod backlog;
+mod board;
 mod changes;
 pub mod connect;
 pub mod decode;
@@ -27,6 +28,7 @@ mod session;
 mod shape;
 pub mod source;
 pub mod statistics;
+mod steering;
 mod stop;
 mod subscription;
 pub mod target;
@@ -34,17 +36,19 @@ mod url;
 mod value;
 pub mod verify;
 
+pub use board::{Link, LoadReport, Message, Phase, Stage, TableReport};
 pub use changes::{Action, Changes, Row};
 pub use derived::{Derivation, Role};
 pub use error::{Error, ErrorKind, Result};
 pub use map::Mapper;
-pub use pipeline::{Options, Outcome, replicate, replicate_with};
+pub use pipeline::{Options, Outcome, Planned, check, replicate, replicate_with};
 pub use progress::{Counters, Event, Loading, Progress, Reason};
 pub use request::{
     Create, Kind, OnCollision, OnError, Request, Setting, Strategy, TableMapping, UserExit,
 };
 pub use schema::{Column, ColumnType, Hints, Index, Schema, Storage};
 pub use shape::Shape;
+pub use steering::Steering;
 pub use stop::Stop;
 pub use url::{SourceUrl, TargetUrl};
 pub use value::{Date, Decimal, Time, Value};

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::Serialize;
 
+use crate::board::Board;
 use crate::statistics::{Meter, Pulse, Statistics};
 use crate::target::Widened;
 
@@ -13,6 +14,7 @@ use crate::target::Widened;
 pub struct Progress {
     counters: Arc<Mutex<Counters>>,
     pub(crate) meter: Arc<Meter>,
+    pub(crate) board: Board,
     listener: Arc<dyn Fn(&Event) + Send + Sync>,
 }
 
@@ -62,6 +64,8 @@ pub enum Reason {
     New,
     /// The operator asked for it.
     Replace,
+    /// The operator ordered a reload.
+    Ordered,
     /// The journal lacks some of the source's changes.
     Gap,
     /// The journal no longer holds the target's position.
@@ -104,6 +108,9 @@ pub enum Event {
     Uncovered { table: String, reason: String },
     Advice { table: String, statement: String },
     Emptied { table: String },
+    Offline { table: String, reason: String },
+    Outdated { table: String, reason: Reason },
+    Missed { table: String, reason: Reason },
     Waiting { reason: String },
     Serial,
 }
@@ -114,6 +121,7 @@ impl Progress {
         Self {
             counters: Arc::default(),
             meter: Arc::default(),
+            board: Board::default(),
             listener: Arc::new(listener),
         }
     }
@@ -143,6 +151,7 @@ impl Progress {
     }
 
     pub(crate) fn report(&self, event: Event) {
+        self.board.note(&event);
         (self.listener)(&event);
     }
 }
@@ -157,7 +166,9 @@ impl Event {
     /// Whether it tells of something amiss, rather than of ordinary progress.
     pub fn is_warning(&self) -> bool {
         match self {
-            Self::Loading { reason, .. } => !matches!(reason, Reason::New | Reason::Replace),
+            Self::Loading { reason, .. } => {
+                !matches!(reason, Reason::New | Reason::Replace | Reason::Ordered)
+            }
             Self::NoScan { pruned } => *pruned,
             Self::Capturing { .. }
             | Self::Loaded { .. }
@@ -187,6 +198,7 @@ impl Display for Reason {
         f.write_str(match self {
             Self::New => "the target does not have it yet",
             Self::Replace => "--replace was given",
+            Self::Ordered => "a reload was ordered",
             Self::Gap => "the journal has a gap",
             Self::LostPlace => "the journal no longer holds the target's position",
             Self::NewJournal => "the journal was deleted or replaced",
@@ -257,6 +269,14 @@ impl Display for Event {
             Self::Emptied { table } => write!(
                 f,
                 "emptied {table:?}, which holds only what the source sends from here on"
+            ),
+            Self::Offline { table, reason } => write!(f, "{table:?} is offline: {reason}"),
+            Self::Outdated { table, reason } => {
+                write!(f, "{table:?} will be reloaded when it is started: {reason}")
+            }
+            Self::Missed { table, reason } => write!(
+                f,
+                "the target lacks some changes to {table:?}, and goes on without them: {reason}"
             ),
             Self::Waiting { reason } => write!(f, "waiting: {reason}"),
             Self::Serial => f.write_str("SQLite takes one writer at a time, so one loader is used"),

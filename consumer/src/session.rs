@@ -10,7 +10,7 @@ use tapline::Journal;
 use crate::load::Pins;
 use crate::source::Source;
 use crate::target::{Abilities, Connection, Destination, Target, Widened};
-use crate::{Error, ErrorKind, Event, Progress, Result, Schema, Stop};
+use crate::{Error, ErrorKind, Event, Progress, Result, Schema, Steering, Stop};
 
 /// Opens the source anew. Each load has a connection of its own.
 pub(crate) type OpenSource = dyn Fn(&Stop) -> Result<Box<dyn Source>> + Send + Sync;
@@ -33,8 +33,7 @@ pub(crate) struct Session {
     pub widths: HashMap<String, usize>,
     /// How many connections may apply batches at once, and how many may load tables.
     pub loaders: usize,
-    /// Whether the operator allows somebody else's tables to be overwritten.
-    pub overwrite: bool,
+    pub steering: Steering,
     pub progress: Progress,
     /// Requested when the applying thread has ended.
     pub stop: Stop,

@@ -17,9 +17,9 @@ pub(crate) fn name(target: &str) -> String {
     format!("{}{end}", &target[..cut])
 }
 
-pub(crate) fn take(source: &dyn Source, name: &str) -> Result<Subscription> {
+pub(crate) fn take(source: &dyn Source, name: &str, is_rebuildable: bool) -> Result<Subscription> {
     let journal = source.journal();
-    let error = match journal.subscribe(name, source.offers_scan()) {
+    let error = match journal.subscribe(name, is_rebuildable) {
         Ok(subscription) => return Ok(subscription),
         Err(error) => error,
     };

@@ -61,7 +61,7 @@ impl Consumer {
             progress,
             started: SystemTime::now(),
             options: Mutex::new(Options {
-                tables: job.requests[0].tables.clone(),
+                requests: job.requests.clone(),
                 parallel: job.target.parallel,
                 ..options
             }),

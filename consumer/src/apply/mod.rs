@@ -9,8 +9,8 @@ use tapline::{Position, Subscription};
 use crate::feed::Inbox;
 use crate::plan::{Batch, Step, Tally};
 use crate::session::Session;
-use crate::target::{Checkpoint, Set, Setup, Transaction};
-use crate::{Action, Error, ErrorKind, Result, Stop};
+use crate::target::{Checkpoint, Set, Setup, Standing, Transaction};
+use crate::{Action, Error, ErrorKind, Result, Stage, Stop};
 pub(crate) use loaders::Loaders;
 use loaders::Next;
 
@@ -159,6 +159,9 @@ impl<'a> Applier<'a> {
                     // Only whole transactions are joined, since a large one would hold this up.
                     if !(next.as_ref()).is_some_and(|n| n.is_plain() && !n.breaks_new_ground()) {
                         self.subscription.witness(to.token);
+                        if let Some(stand) = &current.tally.backlog {
+                            current.transaction.set_up(&Setup::Stand(stand.clone()))?;
+                        }
                         let committed = current.transaction.commit(self.checkpoint, to);
                         committed.map_err(|error| self.name_transaction(error, to))?;
                         let is_busy = index < last || next.is_some() || !inbox.batches.is_empty();
@@ -183,6 +186,7 @@ impl<'a> Applier<'a> {
         self.session.abilities.one_writer
             && self.care.is_none()
             && open.tally.events.is_empty()
+            && open.tally.backlog.is_none()
             && open.since.elapsed() < COMMIT_INTERVAL
     }
 
@@ -214,10 +218,17 @@ impl<'a> Applier<'a> {
     }
 
     fn note_commit(&mut self, to: Checkpoint, tally: Tally, is_busy: bool) -> Result<()> {
-        self.checkpoint = Some(to);
-        (self.has_committed, self.is_unsynced) = (true, true);
-        self.care.take_if(|(_, until)| *until < to.position);
+        let has_moved = self.checkpoint.replace(to) != Some(to);
+        let passed = match &tally.backlog {
+            Some(stand) => stand.to.as_ref().and_then(Standing::position),
+            None => has_moved.then_some(to.position),
+        };
+        self.care.take_if(|(_, until)| Some(*until) < passed);
         let progress = &self.session.progress;
+        if !std::mem::replace(&mut self.has_committed, true) {
+            progress.board.reach(Stage::Target);
+        }
+        self.is_unsynced = true;
         progress.meter.committed(to, &tally);
         progress.count(|counters| {
             counters.commits += 1;

@@ -1,29 +1,18 @@
 //! Makes the target's tables fit a table's definition, in place where that can be done.
 
-use std::sync::Arc;
-
-use tapline::{Position, Table};
-
-use super::tables::{State, collision};
 use super::without_scan::START_OVER;
 use super::{Ending, Feed};
-use crate::decode::decoder;
 use crate::plan::alter::alterations;
-use crate::target::{Alteration, HeldTable, Setup};
-use crate::{Error, ErrorKind, Event, Reason, Result, Schema, Value};
-
-/// The definitions that the source had when the session began. No change may ever tell of them.
-pub(super) struct Survey {
-    /// Changes up to here may have older definitions, and later ones have none.
-    pub end: Position,
-    pub definitions: Vec<(usize, Arc<Table>)>,
-}
+use crate::target::{Alteration, HeldTable, Setup, Stand, Standing};
+use crate::{Error, ErrorKind, Event, Kind, Reason, Result, Schema, Value};
 
 impl Feed<'_> {
     /// Tells whether changes under these schemas can be applied now.
     pub(super) fn follow_definition(&mut self, index: usize, schemas: &[Schema]) -> Result<bool> {
-        if !self.offers_scan {
+        if !self.tables.served(index).loads {
             return self.extend(index, schemas);
+        } else if self.tables.kind(index) == Kind::Copy {
+            return self.reload(index, Reason::Stale).map(|()| false);
         }
         let table = &self.tables.all[index];
         // The transaction would be read again, and begin with the older definition.
@@ -62,34 +51,27 @@ impl Feed<'_> {
         (held.len() == schemas.len()).then_some(setups)
     }
 
-    /// Between two transactions, once the changes before the survey are in: makes the tables what
-    /// they were then, unless a later change has shown what they are.
-    pub(super) fn follow_survey(&mut self) -> Result<()> {
-        let Some(survey) = self.survey.take() else {
-            return Ok(());
-        };
-        // Where DDL commits, the last transaction must have been committed before it.
-        self.mark_boundary();
-        for (index, definition) in survey.definitions {
-            let table = &self.tables.all[index];
-            let is_newer = table.is_abandoned || table.changed_in > Some(survey.end);
-            if table.state == State::Replicating && !is_newer {
-                let decoder = decoder(&definition, self.tables.wishes(index))?;
-                self.follow_definition(index, decoder.schemas())?;
-            }
-        }
-        Ok(())
-    }
-
     /// Creates or alters a table's target tables, and tells whether the transaction can go on.
     ///
     /// Where DDL commits, it cannot follow the transaction's first write. The session then ends, the
     /// DDL is done, and the next session reads the transaction again.
-    fn set_up_tables(&mut self, index: usize, setups: Vec<Setup>) -> bool {
+    fn set_up_tables(&mut self, index: usize, mut setups: Vec<Setup>) -> bool {
         if setups.is_empty() {
             return true;
         }
         let events = Vec::from_iter(setups.iter().filter_map(event));
+        // A table that is made or altered would otherwise pass for current.
+        if let Some(position) = self.backlog.marked.or(self.tables.all[index].position()) {
+            let tables = setups.iter().filter_map(|setup| match setup {
+                Setup::Replace(claim) | Setup::Alter(claim, _) => Some(claim.schema.name.clone()),
+                _ => None,
+            });
+            setups.push(Setup::Stand(Stand {
+                tables: tables.collect(),
+                from: None,
+                to: Some(Standing::Behind(position)),
+            }));
+        }
         let has_written = self.transaction.changes_target || self.correction_due_by.is_some();
         if !self.session.abilities.transactional_ddl && has_written {
             self.ending = Some(Ending::SetUpFirst(setups, events));
@@ -104,6 +86,7 @@ impl Feed<'_> {
             self.set_up(setup);
         }
         (events.into_iter()).for_each(|event| self.outbox.report_at_commit(event));
+        self.show(index);
         true
     }
 
@@ -111,15 +94,14 @@ impl Feed<'_> {
     /// lack some, as an older one does.
     fn extend(&mut self, index: usize, schemas: &[Schema]) -> Result<bool> {
         if let Some((rival, contested)) = self.tables.rival(index, schemas) {
-            let names = |index: usize| &self.tables.all[index].name;
-            return Err(collision(names(rival), names(index), contested));
+            return Err(self.tables.collision(rival, index, contested));
         }
         let setups = schemas
             .iter()
             .filter_map(|schema| self.extension(index, schema));
         match setups.collect() {
             Ok(setups) => Ok(self.set_up_tables(index, setups)),
-            Err(conflict) if !self.may_start_over() => Err(conflict),
+            Err(conflict) if !self.may_start_over(index) => Err(conflict),
             Err(_) => {
                 self.start_over(index, Reason::Redefined)?;
                 self.extend(index, schemas)
@@ -133,7 +115,7 @@ impl Feed<'_> {
             self.tables.all[index].held.iter(),
             self.claim(index, schema),
         );
-        let Some(held) = held.find(|held| held.name == schema.name) else {
+        let Some(held) = held.find(|held| held.current && held.name == schema.name) else {
             return Some(Ok(Setup::Replace(claim)));
         };
         let new = held.shape.first_lack(&schema.shape())?;

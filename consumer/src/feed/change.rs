@@ -5,32 +5,43 @@ use std::sync::Arc;
 use tapline::{Change, Operation, Table};
 
 use super::Feed;
-use super::tables::{State, Version};
-use crate::decode::decoder;
+use super::tables::Version;
 use crate::{Event, Reason, Result};
 
 impl Feed<'_> {
+    /// Passes a change to each request in which its table stands just before it.
     #[inline]
-    pub(super) fn change(&mut self, change: &Change<'_>) -> Result<()> {
+    pub(super) fn take_change(&mut self, change: &Change<'_>) -> Result<()> {
         self.transaction.changes_source = true;
-        let index = self.tables.index(&change.table.name);
+        self.records_read += 1;
+        let source = self.tables.source(change.table);
         // It may be renamed back before anybody looks, and would then lack this change.
         if self.offers_scan
-            && let Some(other) = self.tables.renamed_from(index, change.table.number)
+            && let Some(other) = self.tables.renamed_from(source, change.table.number)
         {
-            self.reload(other, Reason::Redefined)?;
+            self.reload_renamed(other);
         }
         if change.operation == Operation::Reload {
-            self.pass_on_advice(index, change.table);
+            self.pass_on_advice(source, change.table);
         }
-        let table = &self.tables.all[index];
-        if table.state != State::Replicating {
-            return Ok(());
+        for place in 0..self.tables.sources[source].followed.len() {
+            let index = self.tables.sources[source].followed[place];
+            if self.tables.all[index].state == self.lane && self.ending.is_none() {
+                self.change(index, change)?;
+            }
         }
+        if self.outbox.send_if_full() && self.outbox.is_closed() {
+            self.ending = Some(super::Ending::Closed);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn change(&mut self, index: usize, change: &Change<'_>) -> Result<()> {
         if change.operation == Operation::Reload {
             return self.reload(index, Reason::of_reload(change.table));
         }
-        let in_use = table.versions.last();
+        let in_use = self.tables.all[index].versions.last();
         if !in_use.is_some_and(|version| Arc::ptr_eq(&version.definition, change.table))
             && !self.adopt(index, change.table)?
         {
@@ -48,18 +59,28 @@ impl Feed<'_> {
         }
         tally.tables.count(table.slot, change.operation);
         self.transaction.changes_target = true;
-        match table.unreadable.is_empty() {
-            true => self.decode(index, change, self.settings.certainty),
-            false => self.change_among_unreadable(index, change),
+        match (table.unreadable.is_empty(), table.certainty) {
+            (true, certainty) => self.decode(index, change, certainty),
+            (false, _) => self.change_among_unreadable(index, change),
+        }
+    }
+
+    #[cold]
+    fn reload_renamed(&mut self, source: usize) {
+        for index in self.tables.sources[source].followed.clone() {
+            let table = &self.tables.all[index];
+            if table.state == self.lane && table.is_current() && self.tables.served(index).loads {
+                self.ask_for_load(index, Reason::Redefined);
+            }
         }
     }
 
     /// Says, once for each table, what the host knows would spare its reloads.
     #[cold]
-    fn pass_on_advice(&mut self, index: usize, definition: &Table) {
-        let table = &mut self.tables.all[index];
+    fn pass_on_advice(&mut self, source: usize, definition: &Table) {
+        let table = &mut self.tables.sources[source];
         if let Some(statement) = definition.attribute("advice").map(str::to_owned)
-            && table.state != State::Ignored
+            && !table.followed.is_empty()
             && !std::mem::replace(&mut table.is_advised, true)
         {
             let table = table.name.clone();
@@ -71,17 +92,18 @@ impl Feed<'_> {
     #[cold]
     pub(super) fn adopt(&mut self, index: usize, definition: &Arc<Table>) -> Result<bool> {
         let versions = &mut self.tables.all[index].versions;
-        if !versions.is_empty() {
-            // The planner takes the same table under two definitions for two tables.
+        let known = versions.iter().position(|v| v.definition == *definition);
+        // The planner takes the same table under two definitions for two tables.
+        if !versions.is_empty() && known != Some(versions.len() - 1) {
             self.outbox.barrier();
         }
-        if let Some(known) = versions.iter().position(|v| v.definition == *definition) {
+        if let Some(known) = known {
             let mut version = versions.remove(known);
             version.definition = Arc::clone(definition);
             versions.push(version);
             return Ok(true);
         }
-        let decoder = decoder(definition, self.tables.wishes(index))?;
+        let decoder = self.tables.decoder(index, definition)?;
         let schemas = decoder.schemas();
         if !self.follow_definition(index, schemas)? {
             return Ok(false);

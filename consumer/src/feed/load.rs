@@ -9,13 +9,11 @@ use tapline::{Position, Table};
 use tokio::sync::oneshot;
 
 use super::Feed;
-use super::alter::Survey;
-use super::tables::{Followed, State, collision};
-use crate::decode::decoder;
-use crate::load::{Message, Outcome, Pause, Queue, Request};
+use super::tables::State;
+use crate::load::{Load, Message, Outcome, Pause, Queue};
 use crate::session::Session;
 use crate::source::Source;
-use crate::{Error, Event, Reason, Result};
+use crate::{Error, Event, Kind, Reason, Result, Stop};
 
 /// A load that has failed is tried again after this long, and then after twice as long each time.
 const FIRST_RETRY: Duration = Duration::from_secs(10);
@@ -25,9 +23,9 @@ pub(crate) struct Loads<'a> {
     queue: &'a Queue,
     messages: mpsc::Receiver<Message>,
     /// These are asked for once the transaction in hand has been read.
-    wanted: Vec<Request>,
-    /// How many have been asked for, and have not ended.
-    running: usize,
+    wanted: Vec<Load>,
+    /// Those that have been asked for and have not ended, each with what cancels it.
+    running: HashMap<usize, Stop>,
     /// Loads that wait for the stream to reach a position.
     meetings: Vec<(Position, oneshot::Sender<Pause>)>,
     failures: Vec<Failure>,
@@ -49,7 +47,7 @@ impl<'a> Loads<'a> {
             queue,
             messages,
             wanted: Vec::new(),
-            running: 0,
+            running: HashMap::new(),
             meetings: Vec::new(),
             failures: Vec::new(),
         };
@@ -58,7 +56,27 @@ impl<'a> Loads<'a> {
 
     #[inline]
     pub(super) fn is_idle(&self) -> bool {
-        self.running == 0 && self.wanted.is_empty()
+        self.running.is_empty() && self.wanted.is_empty()
+    }
+
+    pub(super) fn is_running(&self, index: usize) -> bool {
+        self.running.contains_key(&index)
+    }
+
+    pub(super) fn is_cancelling(&self) -> bool {
+        self.running.values().any(Stop::is_requested)
+    }
+
+    /// Whether a table's load has failed, and waits to be tried again.
+    pub(super) fn has_failed(&self, index: usize) -> bool {
+        (self.failures.iter()).any(|it| it.index == index && it.retry_at.is_some())
+    }
+
+    /// Says whether the checks at the session's start cover the loads that are wanted so far.
+    pub(super) fn take_as_checked(&mut self, is_checked: bool) {
+        for load in &mut self.wanted {
+            load.is_checked = is_checked;
+        }
     }
 
     pub(super) fn first_failure(&self) -> Option<Error> {
@@ -72,108 +90,86 @@ impl Drop for Loads<'_> {
     }
 }
 
-impl Followed {
-    /// Why it must be loaded, given that the target does not hold it as it is defined.
-    pub(super) fn reason_to_load(&self) -> Reason {
-        match self.is_current() && self.held.iter().all(|held| held.current) {
-            true => Reason::Redefined,
-            false => Reason::Stale,
-        }
-    }
-}
-
 impl Feed<'_> {
-    /// Asks for the tables that need a load. With `reload`, that is all of them.
-    pub(super) fn survey_scans(
-        &mut self,
-        source: &mut dyn Source,
-        reload: Option<Reason>,
-    ) -> Result<()> {
-        let mut vanished: Vec<bool> = self.tables.all.iter().map(Followed::is_current).collect();
-        let mut definitions = Vec::new();
-        for definition in source.tables()? {
-            let index = self.tables.index(&definition.name);
-            self.tables.set_number(index, definition.number);
-            if let Some(vanished) = vanished.get_mut(index) {
-                *vanished = false;
-            }
-            let table = &self.tables.all[index];
-            if table.state == State::Ignored {
-                continue;
-            } else if let Some(reason) = reload {
-                self.ask_for_load(index, reason);
-            } else {
-                let decoder = decoder(&definition, self.tables.wishes(index))?;
-                match self.in_place(index, decoder.schemas()) {
-                    Some(_) if self.replays_log => {}
-                    Some(_) => definitions.push((index, definition)),
-                    None => self.ask_for_load(index, table.reason_to_load()),
-                }
-            }
-        }
-        let end = self.journal.end()?;
-        self.survey = (!definitions.is_empty()).then_some(Survey { end, definitions });
-        for request in &mut self.loads.wanted {
-            request.is_checked = self.settings.is_checked;
-        }
-        for index in (0..vanished.len()).filter(|&index| vanished[index]) {
-            match reload {
-                Some(reason) => self.ask_for_load(index, reason),
-                // The journal may still hold its last changes.
-                None => {
-                    self.tables.set_vanished(index);
-                    self.vanished.push(index);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Gives up the tables that the source no longer had at the start, once their changes are in.
-    pub(super) fn drop_vanished_tables(&mut self, source: &mut dyn Source) -> Result<()> {
-        for index in std::mem::take(&mut self.vanished) {
-            let table = &self.tables.all[index];
-            if table.state == State::Replicating && source.scan(&table.name)?.is_none() {
-                self.drop_table(index);
-            }
-        }
-        Ok(())
-    }
-
-    /// Stops keeping a table up, until its load has ended.
+    /// Stops keeping a table up until its load has ended, which begins once it may go on.
     pub(super) fn ask_for_load(&mut self, index: usize, reason: Reason) {
+        let is_halted = self.tables.is_halted(index);
         let table = &mut self.tables.all[index];
-        if table.state != State::Replicating {
+        if matches!(table.state, State::Loading(_)) {
             return;
         }
-        table.state = State::Loading;
-        table.was_current = table.is_current();
+        if table.position().is_some() {
+            (self.must_reconcile, self.is_unsettled) = (true, true);
+        }
         let is_new = table.held.is_empty() && !table.is_abandoned;
-        self.loads.wanted.push(Request {
-            index,
-            table: table.name.clone(),
-            reason: if is_new { Reason::New } else { reason },
-            is_checked: false,
-        });
+        let (reason, was_current) = (
+            if is_new { Reason::New } else { reason },
+            table.is_current(),
+        );
+        table.was_current |= was_current;
+        if is_halted {
+            table.state = State::Unloaded(reason);
+            if was_current {
+                let table = table.name.clone();
+                self.report(index, Event::Outdated { table, reason });
+            }
+        } else {
+            table.state = State::Loading(reason);
+            self.want_load(index, reason);
+        }
+        self.show(index);
         self.abandon(index);
+    }
+
+    fn want_load(&mut self, index: usize, reason: Reason) {
+        self.loads.wanted.push(Load {
+            index,
+            mapper: self.tables.mapper(index).clone(),
+            table: self.tables.all[index].name.clone(),
+            reason,
+            overwrite: self.may_overwrite(index),
+            is_checked: false,
+            cancel: Stop::default(),
+        });
+    }
+
+    /// Puts a table's load off. One that is under way ends soon, unless it is all but done.
+    pub(super) fn cancel_load(&mut self, index: usize) {
+        let State::Loading(reason) = self.tables.all[index].state else {
+            return;
+        };
+        if self.loads.queue.withdraw(index) {
+            self.loads.running.remove(&index);
+        }
+        match self.loads.running.get(&index) {
+            Some(cancel) => cancel.request(),
+            None => {
+                self.loads.wanted.retain(|load| load.index != index);
+                self.loads.failures.retain(|failure| failure.index != index);
+                self.tables.all[index].state = State::Unloaded(reason);
+                self.note_end_of_loads();
+            }
+        }
     }
 
     pub(super) fn retry_failed_loads(&mut self) {
         let now = Instant::now();
-        for failure in &mut self.loads.failures {
-            if failure.retry_at.take_if(|at| *at <= now).is_some() {
-                let table = &self.tables.all[failure.index];
-                self.loads.wanted.push(Request {
-                    index: failure.index,
-                    is_checked: false,
-                    table: table.name.clone(),
-                    reason: if table.is_abandoned {
-                        Reason::Stale
-                    } else {
-                        Reason::New
-                    },
-                });
-            }
+        let is_due = |failure: &&Failure| failure.retry_at.is_some_and(|at| at <= now);
+        let due = self.loads.failures.iter().filter(is_due);
+        for index in Vec::from_iter(due.map(|failure| failure.index)) {
+            self.retry_load(index);
+        }
+    }
+
+    /// Tries a table's load again now, if it has failed.
+    pub(super) fn retry_load(&mut self, index: usize) {
+        let mut failures = self.loads.failures.iter_mut();
+        if failures.any(|it| it.index == index && it.retry_at.take().is_some()) {
+            let reason = match self.tables.all[index].is_abandoned {
+                true => Reason::Stale,
+                false => Reason::New,
+            };
+            self.want_load(index, reason);
         }
     }
 
@@ -195,10 +191,9 @@ impl Feed<'_> {
                 return Ok(());
             };
             let checkpoint = self.checkpoint();
-            if !self.outbox.commit_now(checkpoint) {
+            if !self.commit_now() {
                 return Ok(());
             }
-            self.marked = Some(checkpoint);
             let (_resume, resumed) = oneshot::channel();
             let (_, answer) = self.loads.meetings.remove(due);
             drop(answer.send(Pause {
@@ -215,40 +210,42 @@ impl Feed<'_> {
             .iter()
             .map(|table| (&table.name, table))
             .collect();
-        for request in std::mem::take(&mut self.loads.wanted) {
-            self.loads.running += 1;
-            match self.reserve_names(&request, &by_name) {
-                Ok(()) => self.loads.queue.push(request),
-                Err(error) => self.end_load(request.index, Outcome::Failed(error)),
+        for load in std::mem::take(&mut self.loads.wanted) {
+            self.loads.running.insert(load.index, load.cancel.clone());
+            match self.reserve_names(&load, &by_name) {
+                Ok(()) => self.loads.queue.push(load),
+                Err(error) => self.end_load(load.index, Outcome::Failed(error)),
             }
         }
         Ok(())
     }
 
     /// Settles that a source table may fill its target tables.
-    fn reserve_names(
-        &mut self,
-        request: &Request,
-        tables: &HashMap<&String, &Arc<Table>>,
-    ) -> Result<()> {
-        let Some(definition) = tables.get(&request.table) else {
+    fn reserve_names(&mut self, load: &Load, tables: &HashMap<&String, &Arc<Table>>) -> Result<()> {
+        let Some(definition) = tables.get(&load.table) else {
             return Ok(());
         };
-        let decoder = decoder(definition, self.session.abilities.into())?;
-        while let Some((rival, contested)) = self.tables.rival(request.index, decoder.schemas()) {
-            let name = &self.tables.all[rival].name;
-            if tables.contains_key(name) {
-                return Err(collision(name, &request.table, contested));
+        let decoder = (load.mapper).decoder(definition, self.session.abilities.into())?;
+        while let Some((rival, contested)) = self.tables.rival(load.index, decoder.schemas()) {
+            if tables.contains_key(&self.tables.all[rival].name) {
+                return Err(self.tables.collision(rival, load.index, contested));
             }
             // As after a rename that changed only the letter case.
             self.drop_table(rival);
         }
-        self.tables.reserve(request.index, decoder.schemas());
+        self.tables.reserve(load.index, decoder.schemas());
+        let request = &load.mapper.request().name;
+        self.progress.board.update(request, &load.table, |report| {
+            report.target_tables = decoder.schemas().iter().map(|it| it.name.clone()).collect();
+            report.target_tables.sort();
+        });
         Ok(())
     }
 
     fn end_load(&mut self, index: usize, outcome: Outcome) {
-        self.loads.running -= 1;
+        let cancel = self.loads.running.remove(&index);
+        self.must_reconcile |= cancel.is_some_and(|cancel| cancel.is_requested());
+        self.session.pins.remove(index);
         let failures = &mut self.loads.failures;
         let earlier = failures.iter().position(|failure| failure.index == index);
         let earlier = earlier.map(|place| failures.remove(place));
@@ -256,27 +253,36 @@ impl Feed<'_> {
         match outcome {
             Outcome::Loaded {
                 number,
-                records,
+                records: rows,
                 held,
             } => {
-                self.tables.set_number(index, number);
+                let source = self.tables.source_named(&table);
+                self.tables.set_number(source, number);
+                self.tables.sources[source].uncaptured = None;
+                self.surveyed.retain(|surveyed| surveyed.index != index);
                 (held.into_iter()).for_each(|held| self.tables.hold_as(index, held));
-                self.tables.all[index].state = State::Replicating;
-                self.tables.all[index].was_current = false;
+                let is_copy = self.tables.kind(index) == Kind::Copy;
+                let loaded = &mut self.tables.all[index];
+                loaded.state = if is_copy {
+                    State::Copied
+                } else {
+                    State::Replicating
+                };
+                loaded.stored = is_copy.then_some(crate::target::Standing::Copied);
+                (loaded.was_current, loaded.needs_survey, loaded.is_fresh) = (false, false, true);
                 self.progress.count(|counters| counters.tables_loaded += 1);
-                let rows = records;
-                self.progress.report(Event::Loaded { table, rows });
+                self.report(index, Event::Loaded { table, rows });
             }
             Outcome::Gone => {
                 self.tables.all[index].state = State::Replicating;
                 self.drop_table(index);
             }
+            Outcome::Cancelled => self.cancel_load(index),
             Outcome::Failed(error) => {
                 let reason = match error.next_step() {
                     Some(next_step) => format!("{error}; {next_step}"),
                     None => error.to_string(),
                 };
-                self.progress.report(Event::Failed { table, reason });
                 let pause = earlier.map_or(FIRST_RETRY, |e| LONGEST_RETRY.min(2 * e.pause));
                 failures.push(Failure {
                     index,
@@ -284,19 +290,36 @@ impl Feed<'_> {
                     pause,
                     retry_at: Some(Instant::now() + pause),
                 });
+                self.report(index, Event::Failed { table, reason });
+            }
+        }
+        self.note_end_of_loads();
+        self.show(index);
+    }
+
+    fn note_end_of_loads(&mut self) {
+        if self.loads.is_idle() {
+            for index in self.tables.those(|table| table.is_fresh) {
+                self.tables.all[index].is_fresh = false;
+                self.show(index);
             }
         }
     }
 
     /// The source has no such table now. Any further change to it makes the consumer look again.
-    fn drop_table(&mut self, index: usize) {
+    pub(super) fn drop_table(&mut self, index: usize) {
         let table = &mut self.tables.all[index];
         if std::mem::take(&mut table.was_current) || table.is_current() {
             let table = table.name.clone();
             self.outbox.report_at_commit(Event::Dropped { table });
             self.marked = None;
         }
+        if table.position().is_some() || table.state == State::Copied {
+            table.state = State::Replicating;
+            (self.must_reconcile, self.is_unsettled) = (true, true);
+        }
         self.abandon(index);
         self.tables.unreserve(index);
+        self.show(index);
     }
 }

@@ -4,9 +4,15 @@
 //! A table that must be loaded stops being current in the commit that passes over its first change.
 
 mod alter;
+mod backlog;
 mod change;
+mod deploy;
 mod load;
+mod orders;
 mod outbox;
+mod reconcile;
+mod show;
+mod survey;
 mod tables;
 mod unreadable;
 mod wait;
@@ -18,14 +24,17 @@ use tapline::{Journal, Position, Reader};
 
 use crate::changes::Certainty;
 use crate::history::Start;
-use crate::selection::Selection;
 use crate::session::Session;
 use crate::source::Source;
-use crate::target::{Checkpoint, Claim, Holdings, Setup};
-use crate::{Error, ErrorKind, Event, Progress, Reason, Result, Schema};
-use alter::Survey;
+use crate::steering::Wishes;
+use crate::target::{Checkpoint, Claim, HeldTable, Setup};
+use crate::{Create, Error, ErrorKind, Event, Kind, Mapper, Progress, Reason, Result, Schema};
+use backlog::Backlog;
+pub(crate) use deploy::are_rebuildable;
 pub(crate) use load::Loads;
+use orders::Orders;
 pub(crate) use outbox::{Inbox, Outbox, channel};
+use survey::Surveyed;
 pub(crate) use tables::collision;
 use tables::{Followed, State, Tables};
 use wait::{HoldUp, LOOK_INTERVAL};
@@ -46,7 +55,6 @@ pub(crate) enum Ending {
 }
 
 pub(crate) struct Settings {
-    pub selection: Selection,
     /// See [`Source::goal`].
     pub goal: Option<Position>,
     pub once: bool,
@@ -54,6 +62,21 @@ pub(crate) struct Settings {
     pub is_checked: bool,
     pub replace: bool,
     pub certainty: Certainty,
+    /// How the journal was told that it may treat the consumer's place.
+    pub is_rebuildable: bool,
+    /// Something has failed at or before this position, and its cause is being narrowed down.
+    pub careful_until: Option<Position>,
+}
+
+/// What a session starts from.
+pub(crate) struct Outset {
+    pub start: Start,
+    pub held: Vec<HeldTable>,
+    pub requests: Vec<Mapper>,
+    /// With the ticket up to which they go.
+    pub wishes: (Wishes, u64),
+    /// See [`Source::uncovered`].
+    pub uncovered: Vec<(String, String)>,
 }
 
 pub(crate) struct Feed<'a> {
@@ -66,6 +89,12 @@ pub(crate) struct Feed<'a> {
     tables: Tables,
     /// The position of the transaction being read, or else of the last frame passed.
     position: Position,
+    /// The state of the tables that take the changes being read: the stream's, or a backlog's.
+    lane: State,
+    backlog: Backlog,
+    /// How many changes and transactions have been read, and had been at the last look.
+    records_read: u64,
+    records_looked_at: u64,
     token: u64,
     commit_time: u64,
     replays_log: bool,
@@ -73,9 +102,17 @@ pub(crate) struct Feed<'a> {
     /// The last boundary, unless something has been set up since.
     marked: Option<Checkpoint>,
     loads: Loads<'a>,
-    /// Tables that the target holds, and that the source did not have at the start.
+    orders: Orders,
+    /// What is due at the end of the transaction in hand.
+    must_reconcile: bool,
+    must_survey: bool,
+    /// States have changed that are yet to be committed and shown.
+    is_unsettled: bool,
+    /// Tables that the target holds, and that the source did not have at the last survey.
     vanished: Vec<usize>,
-    survey: Option<Survey>,
+    surveyed: Vec<Surveyed>,
+    /// The journal holds up to here what had been committed at the last survey.
+    survey_goal: Option<Position>,
     /// Set where a change cannot be taken in this session.
     ending: Option<Ending>,
     /// Set while a record is unreadable.
@@ -100,7 +137,7 @@ impl<'a> Feed<'a> {
         session: &'a Session,
         source: &dyn Source,
         start: &Start,
-        holdings: Holdings,
+        stored: Option<Checkpoint>,
         settings: Settings,
         loads: Loads<'a>,
         outbox: Outbox,
@@ -110,24 +147,28 @@ impl<'a> Feed<'a> {
             session,
             journal: source.journal().clone(),
             offers_scan: source.offers_scan(),
-            marked: holdings.checkpoint,
-            tables: Tables::new(
-                holdings.tables,
-                settings.selection.clone(),
-                session.abilities,
-                session.progress.meter.clone(),
-            ),
+            marked: stored,
+            tables: Tables::new(session.abilities, session.progress.meter.clone()),
             settings,
             progress: session.progress.clone(),
             outbox,
             position,
+            lane: State::Replicating,
+            backlog: Backlog::default(),
+            records_read: 0,
+            records_looked_at: 0,
             token: start.token,
             commit_time: start.commit_time,
             replays_log: source.replays_log(),
             transaction: Transaction::default(),
             loads,
+            orders: Orders::default(),
+            must_reconcile: false,
+            must_survey: false,
+            is_unsettled: false,
             vanished: Vec::new(),
-            survey: None,
+            surveyed: Vec::new(),
+            survey_goal: None,
             ending: None,
             correction_due_by: None,
             caught_up: false,
@@ -138,10 +179,10 @@ impl<'a> Feed<'a> {
     }
 
     /// Runs until there is a reason to end. Whole transactions are sent even after an error.
-    pub fn run(mut self, source: &mut dyn Source, mut start: Start) -> Result<Ending> {
+    pub fn run(mut self, source: &mut dyn Source, outset: Outset) -> Result<Ending> {
         self.report_condition(source.condition());
-        let ending = (self.survey(source, start.reload))
-            .and_then(|()| self.follow(source, &mut start.reader));
+        let ending =
+            (self.set_out(source, outset)).and_then(|mut reader| self.follow(source, &mut reader));
         self.outbox.send_last();
         match ending {
             Err(error) if error.kind() == ErrorKind::Lost => Ok(Ending::Break(Reason::LostPlace)),
@@ -150,21 +191,23 @@ impl<'a> Feed<'a> {
     }
 
     /// Compares what the target holds with what is wanted of the source.
-    fn survey(&mut self, source: &mut dyn Source, reload: Option<Reason>) -> Result<()> {
-        for index in 0..self.tables.all.len() {
-            let table = &self.tables.all[index];
-            if table.state == State::Ignored {
-                if table.is_current() {
-                    let table = table.name.clone();
-                    self.outbox.report_at_commit(Event::LeftBehind { table });
-                }
-                self.abandon(index);
-            }
+    ///
+    /// The reader may stand elsewhere than the target does, so all of this is one commit.
+    fn set_out(&mut self, source: &mut dyn Source, outset: Outset) -> Result<Reader> {
+        let (definitions, stored, reload) = (source.tables()?, self.marked, outset.start.reload);
+        self.install(&outset.requests, outset.held, &definitions)?;
+        for (name, reason) in outset.uncovered {
+            let source = self.tables.source_named(&name);
+            self.tables.sources[source].uncaptured = Some(reason);
         }
-        match self.offers_scan {
-            true => self.survey_scans(source, reload),
-            false => self.survey_without_scan(reload),
-        }
+        self.comply(outset.wishes.0, outset.wishes.1)?;
+        self.survey_without_scan(reload, stored)?;
+        self.reconcile();
+        self.survey(&definitions, reload)?;
+        self.check_places()?;
+        self.loads.take_as_checked(self.settings.is_checked);
+        self.show_all();
+        Ok(outset.start.reader)
     }
 
     fn follow(&mut self, source: &mut dyn Source, reader: &mut Reader) -> Result<Ending> {
@@ -177,26 +220,15 @@ impl<'a> Feed<'a> {
                 return Ok(Ending::Closed);
             }
             match reader.next()? {
-                Some(tapline::Event::Begin(transaction)) => {
-                    self.position = transaction.position;
-                    self.outbox.set_origin(transaction.position);
-                    self.transaction = Transaction {
-                        token: transaction.token,
-                        commit_time: transaction.commit_time,
-                        ..Transaction::default()
-                    };
-                }
+                Some(tapline::Event::Begin(transaction)) => self.begin_transaction(&transaction)?,
                 Some(tapline::Event::Change(change)) => {
-                    self.change(&change)?;
+                    self.take_change(&change)?;
                     if let Some(ending) = self.ending.take() {
                         return Ok(ending);
                     }
-                    if self.outbox.send_if_full() && self.outbox.is_closed() {
-                        return Ok(Ending::Closed);
-                    }
                 }
                 Some(tapline::Event::End(position)) => {
-                    self.end_transaction(position);
+                    self.end_transaction(position)?;
                     between = true;
                 }
                 Some(tapline::Event::Gap(gap)) => {
@@ -221,7 +253,7 @@ impl<'a> Feed<'a> {
         }
     }
 
-    /// Attends to loads, and marks a boundary.
+    /// Attends to orders, loads and backlogs, and marks a boundary.
     #[inline]
     fn between_transactions(&mut self, source: &mut dyn Source) -> Result<Option<Ending>> {
         if let Some(due_by) = self.correction_due_by
@@ -229,38 +261,55 @@ impl<'a> Feed<'a> {
         {
             return Ok(self.outbox.is_closed().then_some(Ending::Closed));
         }
-        if !self.loads.is_idle() {
-            self.attend_to_loads(source)?;
+        if self.session.steering.ticket() != self.orders.ticket && !self.take_orders(source)? {
+            self.mark_boundary();
+            return Ok(Some(Ending::Closed));
+        }
+        self.tend(source)?;
+        if self.has_backlog() && !self.outbox.is_closed() {
+            self.catch_up()?;
+            if self.ending.is_some() {
+                return Ok(self.ending.take());
+            }
+            self.tend(source)?;
         }
         if self.outbox.is_closed() {
             return Ok(Some(Ending::Closed));
         }
-        let is_at_goal = self.settings.goal.is_some_and(|goal| self.position >= goal);
-        if let Some(survey) = &self.survey
-            && is_at_goal
-            && self.position >= survey.end
-        {
+        if !self.surveyed.is_empty() && self.has_passed_survey() {
             self.follow_survey()?;
             return self.between_transactions(source);
         }
-        let arrives =
-            !self.caught_up && self.loads.is_idle() && self.survey.is_none() && is_at_goal;
-        let mut ending = None;
-        if arrives {
-            // Where DDL commits, the last transaction must have been committed before it.
-            self.mark_boundary();
-            match self.offers_scan {
-                true => self.drop_vanished_tables(source)?,
-                false => self.create_quiet_tables(source)?,
-            }
-            self.caught_up = true;
-            ending = self.verdict();
-            if !matches!(ending, Some(Ending::Failed(_))) {
-                self.outbox.report_at_commit(Event::CaughtUp);
-            }
-            self.marked = None;
+        let ending = match !self.caught_up && self.has_arrived() {
+            true => self.arrive(source)?,
+            false => None,
+        };
+        if !self.orders.are_done() {
+            self.answer_orders()?;
         }
         self.mark_boundary();
+        Ok(ending)
+    }
+
+    fn has_arrived(&self) -> bool {
+        self.settings.goal.is_some_and(|goal| self.position >= goal)
+            && self.loads.is_idle()
+            && self.backlog.start.is_none()
+            && (self.surveyed.is_empty() && self.vanished.is_empty() || self.has_passed_survey())
+    }
+
+    #[cold]
+    fn arrive(&mut self, source: &mut dyn Source) -> Result<Option<Ending>> {
+        // Where DDL commits, the last transaction must have been committed before it.
+        self.mark_boundary();
+        self.drop_vanished_tables(source)?;
+        self.create_quiet_tables(source)?;
+        self.caught_up = true;
+        let ending = self.verdict();
+        if !matches!(ending, Some(Ending::Failed(_))) {
+            self.outbox.report_at_commit(Event::CaughtUp);
+        }
+        self.marked = None;
         Ok(ending)
     }
 
@@ -291,40 +340,73 @@ impl<'a> Feed<'a> {
         }
     }
 
-    fn end_transaction(&mut self, position: Position) {
+    #[inline]
+    fn begin_transaction(&mut self, transaction: &tapline::Transaction<'_>) -> Result<()> {
+        self.position = transaction.position;
+        self.outbox.set_origin(transaction.position);
+        self.transaction = Transaction {
+            token: transaction.token,
+            commit_time: transaction.commit_time,
+            ..Transaction::default()
+        };
+        Ok(())
+    }
+
+    #[inline]
+    fn end_transaction(&mut self, position: Position) -> Result<()> {
         self.position = position;
+        self.records_read += 1;
         // A source that has lost nothing but fences has lost nothing.
         // But a place in a log is no proof of a commit until it comes with a time.
         let needs_time = self.replays_log && self.commit_time == 0;
-        if (self.transaction.changes_source || needs_time) && self.transaction.token != 0 {
+        if (self.transaction.changes_source || needs_time)
+            && self.transaction.token != 0
+            && self.lane == State::Replicating
+        {
             (self.token, self.commit_time) = (self.transaction.token, self.transaction.commit_time);
         }
         self.outbox.tally.transactions += u64::from(self.transaction.changes_target);
         self.outbox.tally.last_commit_time = self.transaction.commit_time;
         self.transaction = Transaction::default();
-        self.hold_up = HoldUp::default();
+        if self.lane == State::Replicating && std::mem::take(&mut self.hold_up).is_reported {
+            self.progress.board.reach(crate::Stage::Source);
+        }
+        Ok(())
     }
 
     /// The target's rows of a table can no longer be trusted.
     fn reload(&mut self, index: usize, reason: Reason) -> Result<()> {
-        if !self.offers_scan {
+        if self.tables.kind(index) == Kind::Changes {
+            return self.go_on_without(index, reason);
+        } else if !self.offers_scan {
             return self.start_over(index, reason);
         }
         self.ask_for_load(index, reason);
         Ok(())
     }
 
+    /// The same for all the tables that take the changes being read.
+    fn reload_lane(&mut self, reason: Reason) -> Result<()> {
+        let lane = self.tables.those(|table| table.state == self.lane);
+        (lane.into_iter()).try_for_each(|index| self.reload(index, reason))
+    }
+
+    fn may_overwrite(&self, index: usize) -> bool {
+        self.settings.replace || self.tables.mapper(index).request().create == Create::Replace
+    }
+
     fn claim(&self, index: usize, schema: &Schema) -> Claim {
         Claim {
             schema: schema.clone(),
+            request: self.tables.mapper(index).request().name.clone(),
             source_table: self.tables.all[index].name.clone(),
-            overwrite: self.settings.replace,
+            overwrite: self.may_overwrite(index),
         }
     }
 
     fn set_up(&mut self, setup: Setup) {
         self.outbox.set_up(setup);
-        self.marked = None;
+        (self.marked, self.backlog.tables) = (None, None);
     }
 
     /// Stops keeping a table up. The target keeps its rows.

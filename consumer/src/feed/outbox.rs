@@ -168,6 +168,18 @@ impl Outbox {
         self.send_planned();
     }
 
+    /// Frees the memory of past batches, since there is nothing to do.
+    pub fn rest(&mut self) {
+        while self.used.try_recv().is_ok() {}
+        if self.batch.steps.is_empty() && self.batch.changes.entries.is_empty() {
+            self.batch = Batch {
+                transaction: self.batch.transaction,
+                ..Batch::default()
+            };
+            self.planner.rest();
+        }
+    }
+
     /// Sends what leads up to the last boundary, and drops the rest.
     pub fn send_last(mut self) {
         self.plan_to_boundary();

@@ -1,4 +1,4 @@
-//! What the consumer knows of each source table, and of the target tables that it fills.
+//! What the consumer knows of each source table in each request, and of the tables that it fills.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,27 +6,64 @@ use std::sync::Arc;
 use tapline::{Position, Table};
 
 use super::unreadable::Unreadable;
+use crate::changes::Certainty;
 use crate::decode::{Decoder, Wishes, wishes_of};
-use crate::selection::Selection;
 use crate::statistics::{Meter, TableSlot};
-use crate::target::{Abilities, HeldTable};
-use crate::{Error, ErrorKind, Schema};
+use crate::target::{Abilities, HeldTable, Standing};
+use crate::{Error, ErrorKind, Kind, Mapper, Reason, Result, Schema};
 
-pub(super) struct Followed {
+/// A request, as this session serves it.
+pub(super) struct Served {
+    pub mapper: Mapper,
+    /// Whether its tables can be made right by a load.
+    pub loads: bool,
+    pub certainty: Certainty,
+    pub is_stopped: bool,
+    /// It is about to be replaced or removed, or has been.
+    pub is_retired: bool,
+    /// Without loads: stands for the tables that have not been met yet, which start as it stands.
+    pub newcomer: Option<usize>,
+}
+
+pub(super) struct SourceTable {
     pub name: String,
-    pub state: State,
-    /// Where its changes are counted.
-    pub slot: TableSlot,
     /// The source's number for it, as last seen.
     pub number: Option<u32>,
-    /// Its tables on the target.
-    pub held: Vec<HeldTable>,
-    /// Whether the target has rows of it that are no longer kept up.
-    pub is_abandoned: bool,
+    /// Its places in [`Tables::all`], one for each request that takes it.
+    pub followed: Vec<usize>,
+    /// So many of the requests have been asked whether they take it.
+    requests_asked: usize,
     /// Whether the host's advice on it has been reported.
     pub is_advised: bool,
+    /// Why the source does not capture it, if it says so.
+    pub uncaptured: Option<String>,
+}
+
+/// One source table of one request.
+pub(super) struct Followed {
+    pub name: String,
+    /// Its place in [`Tables::sources`]. A newcomer has none.
+    pub source: Option<usize>,
+    pub request: usize,
+    pub state: State,
+    pub halt: Option<Halt>,
+    pub certainty: Certainty,
+    /// Where its changes are counted.
+    pub slot: TableSlot,
+    /// Its tables on the target. Those with a standing count as `current` here.
+    pub held: Vec<HeldTable>,
+    /// What the target has been told of them.
+    pub stored: Option<Standing>,
+    /// Whether the target has rows of it that are no longer kept up.
+    pub is_abandoned: bool,
     /// Whether it was kept up until its load was asked for.
     pub was_current: bool,
+    /// Whether it has been loaded, and other loads have gone on ever since.
+    pub is_fresh: bool,
+    /// Whether its tables are yet to be compared with the source's definition.
+    pub needs_survey: bool,
+    /// Without scans: up to where the operator allows it to be emptied.
+    pub may_start_over_until: Option<Position>,
     /// The last transaction that changed its rows or defined it.
     pub changed_in: Option<Position>,
     /// The definitions met since it was loaded, the one in use last.
@@ -36,12 +73,27 @@ pub(super) struct Followed {
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(super) enum State {
-    /// It is not selected.
-    Ignored,
-    /// Its load takes care of the changes that pass meanwhile.
-    Loading,
     /// It stands at the consumer's position, or the source did not have it when last asked.
     Replicating,
+    /// Its load takes care of the changes that pass meanwhile.
+    Loading(Reason),
+    /// It starts afresh once it may go on.
+    Unloaded(Reason),
+    /// It stays here, and the journal keeps its backlog.
+    Behind(Position),
+    /// Its backlog is being applied, or the stream has yet to get this far.
+    CatchingUp(Position),
+    /// It is a finished copy.
+    Copied,
+    /// Its request is gone.
+    Retired,
+}
+
+/// What keeps one table from going on, beside a stop of its request.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub(super) enum Halt {
+    Offline(String),
+    Discarded,
 }
 
 /// A definition that is ready for use.
@@ -53,119 +105,200 @@ pub(super) struct Version {
 
 pub(super) struct Tables {
     pub all: Vec<Followed>,
+    pub sources: Vec<SourceTable>,
+    pub requests: Vec<Served>,
     by_name: HashMap<String, usize>,
     by_number: HashMap<u32, usize>,
-    /// By number, the tables that the source did not have under their names at the start.
+    /// By number, the source tables that were not found under their names.
     vanished: HashMap<u32, usize>,
     last: usize,
-    /// The source table that fills each target table, by its folded name.
+    /// Who fills each target table, by its folded name.
     owners: HashMap<String, usize>,
     abilities: Abilities,
-    selection: Selection,
     meter: Arc<Meter>,
 }
 
 impl Tables {
-    pub fn new(
-        held: Vec<HeldTable>,
-        selection: Selection,
-        abilities: Abilities,
-        meter: Arc<Meter>,
-    ) -> Self {
-        let mut tables = Self {
+    pub fn new(abilities: Abilities, meter: Arc<Meter>) -> Self {
+        Self {
             all: Vec::new(),
+            sources: Vec::new(),
+            requests: Vec::new(),
             by_name: HashMap::new(),
             by_number: HashMap::new(),
             vanished: HashMap::new(),
             last: 0,
             owners: HashMap::new(),
             abilities,
-            selection,
             meter,
-        };
-        for held in held {
-            let index = tables.index(&held.source_table);
-            tables.owners.insert(abilities.fold(&held.name), index);
-            tables.all[index].held.push(held);
         }
-        tables
     }
 
-    /// The place of a source table in `all`, where it is added if it is new.
+    /// The place of a table in `sources`. It is followed from here on by the requests that take it.
     #[inline]
-    pub fn index(&mut self, name: &str) -> usize {
-        if self.all.get(self.last).is_none_or(|last| last.name != name) {
-            self.last = match self.by_name.get(name) {
-                Some(&index) => index,
-                None => self.add(name),
-            };
+    pub fn source(&mut self, table: &Table) -> usize {
+        if (self.sources.get(self.last)).is_none_or(|last| last.name != table.name) {
+            self.last = self.source_named(&table.name);
+        }
+        if self.sources[self.last].requests_asked < self.requests.len() {
+            self.offer(self.last, table);
         }
         self.last
     }
 
-    fn add(&mut self, name: &str) -> usize {
-        self.by_name.insert(name.to_owned(), self.all.len());
-        self.all.push(Followed {
+    pub fn source_named(&mut self, name: &str) -> usize {
+        if let Some(&source) = self.by_name.get(name) {
+            return source;
+        }
+        self.by_name.insert(name.to_owned(), self.sources.len());
+        self.sources.push(SourceTable {
             name: name.to_owned(),
-            state: match self.selection.includes(name) {
-                true => State::Replicating,
-                false => State::Ignored,
-            },
-            slot: self.meter.slot("", name),
             number: None,
-            held: Vec::new(),
-            is_abandoned: false,
+            followed: Vec::new(),
+            requests_asked: 0,
             is_advised: false,
+            uncaptured: None,
+        });
+        self.sources.len() - 1
+    }
+
+    #[cold]
+    fn offer(&mut self, source: usize, table: &Table) {
+        let first = self.sources[source].requests_asked;
+        self.sources[source].requests_asked = self.requests.len();
+        for request in first..self.requests.len() {
+            let served = &self.requests[request];
+            if !served.is_retired && served.mapper.includes(table) {
+                self.follow(request, Some(source));
+            }
+        }
+    }
+
+    /// The place in `all` of a request's source table, where it is added if it is new.
+    pub fn follow(&mut self, request: usize, source: Option<usize>) -> usize {
+        let known = source.iter().flat_map(|&s| &self.sources[s].followed);
+        if let Some(index) = known.copied().find(|&i| self.all[i].request == request) {
+            return index;
+        }
+        let (index, served) = (self.all.len(), &self.requests[request]);
+        let like = served.newcomer.map(|newcomer| &self.all[newcomer]);
+        let name = source.map_or_else(String::new, |s| self.sources[s].name.clone());
+        self.all.push(Followed {
+            slot: match source {
+                Some(_) => self.meter.slot(&served.mapper.request().name, &name),
+                None => TableSlot::default(),
+            },
+            name,
+            source,
+            request,
+            state: like.map_or(State::Replicating, |like| like.state),
+            halt: like.and_then(|like| like.halt.clone()),
+            certainty: served.certainty,
+            held: Vec::new(),
+            stored: None,
+            is_abandoned: false,
             was_current: false,
+            is_fresh: false,
+            needs_survey: true,
+            may_start_over_until: None,
             changed_in: None,
             versions: Vec::new(),
             unreadable: Unreadable::default(),
         });
-        self.all.len() - 1
+        if let Some(source) = source {
+            self.sources[source].followed.push(index);
+        }
+        index
     }
 
-    pub fn set_number(&mut self, index: usize, number: u32) {
-        self.all[index].number = Some(number);
-        self.by_number.insert(number, index);
+    pub fn served(&self, index: usize) -> &Served {
+        &self.requests[self.all[index].request]
+    }
+
+    pub fn mapper(&self, index: usize) -> &Mapper {
+        &self.served(index).mapper
+    }
+
+    pub fn kind(&self, index: usize) -> Kind {
+        self.mapper(index).request().kind
+    }
+
+    /// Whether the operator keeps it from going on.
+    pub fn is_halted(&self, index: usize) -> bool {
+        let served = self.served(index);
+        served.is_stopped || served.is_retired || self.all[index].halt.is_some()
+    }
+
+    /// The places of those that pass a test.
+    pub fn those(&self, test: impl Fn(&Followed) -> bool) -> Vec<usize> {
+        let all = self.all.iter().enumerate();
+        let those = all.filter(|(_, table)| table.state != State::Retired && test(table));
+        those.map(|(index, _)| index).collect()
+    }
+
+    pub fn set_number(&mut self, source: usize, number: u32) {
+        self.sources[source].number = Some(number);
+        self.by_number.insert(number, source);
     }
 
     /// Notes that the source has no table of this name, though it may have renamed it.
     pub fn set_vanished(&mut self, index: usize) {
-        let table = &mut self.all[index];
-        table.number = table.held.first().and_then(|held| held.shape.number());
-        (self.vanished).extend(table.number.map(|number| (number, index)));
+        let table = &self.all[index];
+        let number = table.held.first().and_then(|held| held.shape.number());
+        if let Some(source) = table.source {
+            self.sources[source].number = number;
+            self.vanished.extend(number.map(|number| (number, source)));
+        }
     }
 
-    /// The table that is kept up under another name than a change to this number gives.
+    /// The source table that is kept up under another name than a change to this number gives.
     #[inline]
-    pub fn renamed_from(&self, index: usize, number: u32) -> Option<usize> {
+    pub fn renamed_from(&self, source: usize, number: u32) -> Option<usize> {
         let is_it = |&other: &usize| {
-            other != index && self.all[other].number == Some(number) && self.all[other].is_current()
+            let table = &self.sources[other];
+            other != source
+                && table.number == Some(number)
+                && table.followed.iter().any(|&i| self.all[i].is_current())
         };
         let vanished = self.vanished.get(&number).copied().filter(is_it);
-        if vanished.is_some() || self.all[index].number == Some(number) {
+        if vanished.is_some() || self.sources[source].number == Some(number) {
             return vanished;
         }
         self.by_number.get(&number).copied().filter(is_it)
     }
 
-    /// The form in which the target holds a table's rows.
-    pub fn wishes(&self, index: usize) -> Wishes {
-        match self.all[index].held.first() {
+    /// The decoder for a definition, in the form in which the target holds the table's rows.
+    pub fn decoder(&self, index: usize, definition: &Table) -> Result<Box<dyn Decoder>> {
+        self.mapper(index).decoder(definition, self.wishes(index))
+    }
+
+    fn wishes(&self, index: usize) -> Wishes {
+        let held = &self.all[index].held;
+        let with_rowid = held.iter().find(|held| held.shape.has_rowid());
+        match with_rowid.or(held.first()) {
             Some(held) => wishes_of(&held.shape, self.abilities),
             None => self.abilities.into(),
         }
     }
 
-    /// Another source table that fills one of these target tables, and that table's name.
+    /// Another that fills one of these target tables, and that table's name.
     pub fn rival<'a>(&self, index: usize, schemas: &'a [Schema]) -> Option<(usize, &'a str)> {
         schemas.iter().find_map(|schema| {
-            let owner = *self.owners.get(&self.abilities.fold(&schema.name))?;
+            let owner = self.owner(&schema.name)?;
             (owner != index).then_some((owner, schema.name.as_str()))
         })
     }
 
-    /// Keeps the names of these target tables for a source table.
+    pub fn owner(&self, target_table: &str) -> Option<usize> {
+        self.owners.get(&self.abilities.fold(target_table)).copied()
+    }
+
+    pub fn collision(&self, first: usize, second: usize, target_table: &str) -> Error {
+        let party = |index: usize| (self.mapper(index), self.all[index].name.as_str());
+        collision(party(first), party(second), target_table)
+    }
+
+    /// Keeps the names of these target tables.
     pub fn reserve(&mut self, index: usize, schemas: &[Schema]) {
         let names = schemas
             .iter()
@@ -173,13 +306,15 @@ impl Tables {
         self.owners.extend(names.map(|name| (name, index)));
     }
 
-    /// Notes that a source table now fills a target table, under this schema.
+    /// Notes that it now fills a target table, under this schema.
     pub fn hold(&mut self, index: usize, schema: &Schema) {
         let held = HeldTable {
             name: schema.name.clone(),
+            request: self.mapper(index).request().name.clone(),
             source_table: self.all[index].name.clone(),
             shape: schema.shape(),
             current: true,
+            standing: None,
         };
         self.hold_as(index, held);
     }
@@ -192,12 +327,13 @@ impl Tables {
         self.owners.insert(name, index);
     }
 
-    /// Frees the names of a source table's target tables, and gives those tables.
+    /// Frees the names of its target tables, and gives those tables.
     pub fn release(&mut self, index: usize) -> Vec<HeldTable> {
         let table = &mut self.all[index];
         table.versions.clear();
         table.unreadable = Unreadable::default();
         table.is_abandoned |= !table.held.is_empty();
+        table.stored = None;
         for held in &table.held {
             self.owners.remove(&self.abilities.fold(&held.name));
         }
@@ -211,14 +347,56 @@ impl Tables {
 }
 
 impl Followed {
-    /// Whether the target has rows of it that stand at the consumer's position.
+    /// Whether the target has intact rows of it, wherever they stand.
     pub fn is_current(&self) -> bool {
         self.held.iter().any(|held| held.current)
     }
+
+    pub fn position(&self) -> Option<Position> {
+        match self.state {
+            State::Behind(position) | State::CatchingUp(position) => Some(position),
+            _ => None,
+        }
+    }
+
+    /// What the target should know of its tables.
+    pub fn standing(&self) -> Option<Standing> {
+        match (self.position(), &self.halt) {
+            (_, Some(Halt::Discarded)) => Some(Standing::Discarded),
+            (Some(at), Some(Halt::Offline(why))) => Some(Standing::Offline(at, why.clone())),
+            (Some(at), None) => Some(Standing::Behind(at)),
+            _ if self.state == State::Copied => Some(Standing::Copied),
+            _ if matches!(self.state, State::Unloaded(_)) => Some(Standing::Left),
+            _ => None,
+        }
+    }
+
+    pub fn target_tables(&self) -> impl Iterator<Item = String> {
+        self.held.iter().map(|held| held.name.clone())
+    }
 }
 
-pub(crate) fn collision(first: &str, second: &str, target_table: &str) -> Error {
-    let message =
-        format!("{first:?} and {second:?} would both fill the target's table {target_table:?}");
-    Error::new(ErrorKind::Mismatch, message).with_next_step("choose one of them with --tables")
+/// Each party is a request and one of its source tables.
+pub(crate) fn collision(first: (&Mapper, &str), second: (&Mapper, &str), table: &str) -> Error {
+    let (request, other) = (second.0.request(), first.0.request());
+    let (first, second) = (first.1, second.1);
+    let error = match request.name == other.name {
+        true => {
+            let message =
+                format!("{first:?} and {second:?} would both fill the target's table {table:?}");
+            Error::new(ErrorKind::Mismatch, message)
+                .with_next_step("choose one of them with --tables")
+        }
+        false => {
+            let message = format!(
+                "the requests {:?} and {:?} would both fill the target's table {table:?}",
+                other.name, request.name
+            );
+            Error::new(ErrorKind::Mismatch, message).with_next_step(format!(
+                "leave {second:?} out of one of them, or give one a schema, a prefix or another \
+                 target table"
+            ))
+        }
+    };
+    error.of_setting(request.setting("tables"))
 }

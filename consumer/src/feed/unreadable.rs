@@ -41,7 +41,8 @@ impl Feed<'_> {
         index: usize,
         change: &Change<'_>,
     ) -> Result<()> {
-        let (table, mut certainty) = (&mut self.tables.all[index], self.settings.certainty);
+        let table = &mut self.tables.all[index];
+        let mut certainty = table.certainty;
         if change.operation == Operation::Truncate {
             table.unreadable = Unreadable::default();
         } else if table.unreadable.by_isn.remove(&change.isn).is_some()

@@ -6,7 +6,7 @@ use tapline::{Journal, Reader};
 
 use super::Feed;
 use crate::source::{Condition, Source};
-use crate::{ErrorKind, Event, Result};
+use crate::{ErrorKind, Event, Result, Stage};
 
 /// A writer's death wakes nobody, so a prepared transaction is looked at again this often.
 const DOUBT_INTERVAL: Duration = Duration::from_millis(100);
@@ -22,14 +22,21 @@ const PATIENCE: Duration = Duration::from_secs(3);
 pub(super) struct HoldUp {
     waited: Duration,
     looked_at: Duration,
-    is_reported: bool,
+    pub is_reported: bool,
 }
 
 impl Feed<'_> {
     /// Sleeps until the journal may hold more.
     pub(super) fn wait(&mut self, source: &mut dyn Source, reader: &mut Reader) -> Result<()> {
         self.outbox.send();
+        self.backlog.next_turn = 0;
+        if self.correction_due_by.is_none() && (self.has_backlog() || self.must_settle()) {
+            return Ok(());
+        }
         if !reader.waits_at_prepare() {
+            if std::mem::take(&mut self.hold_up).is_reported {
+                self.progress.board.reach(Stage::Source);
+            }
             reader.wait(match self.loads.is_idle() {
                 true => LOOK_INTERVAL,
                 false => LOAD_INTERVAL,
@@ -39,7 +46,7 @@ impl Feed<'_> {
         let asleep = Instant::now();
         reader.wait(DOUBT_INTERVAL);
         self.hold_up.waited += asleep.elapsed();
-        self.settle(source)
+        self.settle_doubt(source)
     }
 
     /// Whether the source or its journal is no longer the one that this session began with.
@@ -49,6 +56,14 @@ impl Feed<'_> {
         }
         self.next_look = Instant::now() + LOOK_INTERVAL;
         self.retry_failed_loads();
+        // How far a backlog has got is shown, and the journal pruned of it.
+        self.is_unsettled |= self.backlog.start.is_some();
+        if self.correction_due_by.is_none() {
+            self.check_places()?;
+        }
+        if std::mem::replace(&mut self.records_looked_at, self.records_read) == self.records_read {
+            self.outbox.rest();
+        }
         let found = Journal::open(self.journal.dir(), &tapline::Options::default());
         if !found.is_ok_and(|found| found.id() == self.journal.id()) {
             return Ok(true);
@@ -64,11 +79,12 @@ impl Feed<'_> {
 
     /// Whether the source has only now said where the goal lies.
     pub(super) fn learns_goal(&mut self, source: &mut dyn Source) -> Result<bool> {
-        if self.settings.goal.is_some() {
+        let goals = [&mut self.settings.goal, &mut self.survey_goal];
+        let Some(unknown) = goals.into_iter().find(|goal| goal.is_none()) else {
             return Ok(false);
-        }
-        self.settings.goal = source.goal()?;
-        Ok(self.settings.goal.is_some())
+        };
+        *unknown = source.goal()?;
+        Ok(unknown.is_some())
     }
 
     pub(super) fn report_condition(&mut self, condition: Condition) {
@@ -76,16 +92,20 @@ impl Feed<'_> {
         self.progress
             .count(|counters| counters.retained_wal_bytes = retained);
         let known = std::mem::replace(&mut self.standstill, condition.hold_up.clone());
-        if let Some(reason) = condition
-            .hold_up
-            .filter(|reason| Some(reason) != known.as_ref())
-        {
-            self.progress.report(Event::Waiting { reason });
+        match condition.hold_up {
+            unchanged if unchanged == known => {}
+            Some(reason) => self.report_hold_up(reason),
+            None => self.progress.board.reach(Stage::Source),
         }
     }
 
+    fn report_hold_up(&self, reason: String) {
+        self.progress.board.wait_for(Stage::Source, reason.clone());
+        self.progress.report(Event::Waiting { reason });
+    }
+
     /// Has the source decide what a dead writer left in doubt. Time never decides it.
-    fn settle(&mut self, source: &mut dyn Source) -> Result<()> {
+    fn settle_doubt(&mut self, source: &mut dyn Source) -> Result<()> {
         if self.hold_up.waited < self.hold_up.looked_at + DOUBT_INTERVAL {
             return Ok(());
         }
@@ -107,7 +127,7 @@ impl Feed<'_> {
                 ),
                 None => "a writer has prepared a transaction, and has not ended it".to_owned(),
             };
-            self.progress.report(Event::Waiting { reason });
+            self.report_hold_up(reason);
         }
         Ok(())
     }

@@ -1,37 +1,90 @@
-//! Follows a source that offers no scan, where nothing that is lost can be had again.
+//! Follows tables that are never loaded, where nothing that is lost can be had again: those of a
+//! source that offers no scan, and those of a request for changes only.
 
-use tapline::{Gap, GapCause};
+use std::sync::Arc;
+
+use tapline::{Gap, GapCause, Position, Table};
 
 use super::Feed;
 use super::tables::State;
 use crate::source::Source;
-use crate::target::Setup;
-use crate::{Error, ErrorKind, Event, Reason, Result};
+use crate::target::{Checkpoint, Setup};
+use crate::{Error, ErrorKind, Event, Kind, Reason, Result};
 
 pub(super) const START_OVER: &str = "this source offers no scan to reload from. Keep a copy of the target if \
     you need one, then run this with --replace, which empties the tables concerned and goes on, \
     and have the host send their records again";
 
 impl Feed<'_> {
-    /// With `reload`, the journal does not continue from the target's position.
-    pub(super) fn survey_without_scan(&mut self, reload: Option<Reason>) -> Result<()> {
-        for index in 0..self.tables.all.len() {
-            let is_stale = self.tables.all[index].held.iter().any(|held| !held.current);
-            if let Some(reason) = reload.or(is_stale.then_some(Reason::Stale)) {
-                self.start_over(index, reason)?;
+    /// At a session's start. With `reload`, the journal does not continue from `stored`.
+    pub(super) fn survey_without_scan(
+        &mut self,
+        reload: Option<Reason>,
+        stored: Option<Checkpoint>,
+    ) -> Result<()> {
+        let stored = stored.filter(|stored| stored.journal == self.journal.id());
+        for index in self.tables.those(|_| true) {
+            let table = &self.tables.all[index];
+            if self.tables.served(index).loads {
+                continue;
+            }
+            let is_stale = table.held.iter().any(|held| !held.current);
+            if let Some(reason) = reload {
+                let from = stored.map(|stored| table.position().unwrap_or(stored.position));
+                self.break_off(index, reason, from)?;
+            } else if is_stale && self.tables.kind(index) != Kind::Changes {
+                self.start_over(index, Reason::Stale)?;
             }
         }
         Ok(())
     }
 
+    /// Follows a table from `now`, if it is waiting to be.
+    pub(super) fn begin(
+        &mut self,
+        index: usize,
+        definition: Option<&Arc<Table>>,
+        now: Position,
+    ) -> Result<()> {
+        let State::Unloaded(reason) = self.tables.all[index].state else {
+            return Ok(());
+        };
+        if self.tables.is_halted(index) {
+            return Ok(());
+        } else if self.tables.kind(index) == Kind::Changes {
+            self.go_on_without(index, reason)?;
+        } else {
+            self.empty(index);
+        }
+        self.tables.all[index].state = State::CatchingUp(now);
+        self.must_reconcile = true;
+        // Only a table on the target can remember where it began.
+        definition.map_or(Ok(()), |definition| self.adopt(index, definition).map(drop))
+    }
+
     pub(super) fn pass_gap(&mut self, gap: &Gap) -> Result<()> {
         self.position = gap.position;
         let rewound = gap.cause == GapCause::SourceRewound && gap.source_token < self.token;
-        if rewound && !self.may_start_over() {
+        let lane = self.tables.those(|table| table.state == self.lane);
+        let may_pass =
+            |&it: &usize| self.may_start_over(it) || self.tables.kind(it) == Kind::Changes;
+        if rewound && !lane.iter().all(may_pass) {
             return Err(crate::history::rewound().with_next_step(START_OVER));
         }
         (self.token, self.commit_time) = (gap.source_token, 0);
-        (0..self.tables.all.len()).try_for_each(|index| self.start_over(index, Reason::Gap))
+        self.reload_lane(Reason::Gap)
+    }
+
+    /// Says that a request for changes has missed some of a table's. Its rows stay.
+    pub(super) fn go_on_without(&mut self, index: usize, reason: Reason) -> Result<()> {
+        let table = &self.tables.all[index];
+        if !table.held.is_empty() {
+            let table = table.name.clone();
+            let event = Event::Missed { table, reason };
+            self.note(index, &event);
+            self.outbox.report_at_commit(event);
+        }
+        Ok(())
     }
 
     /// Empties a table whose rows cannot be brought up to date, if the operator allows that.
@@ -40,35 +93,56 @@ impl Feed<'_> {
         if table.held.is_empty() {
             return Ok(());
         }
-        if self.journal.takes_orders()? {
+        if !self.offers_scan && self.journal.takes_orders()? {
             let message = "the source has begun to offer scans";
             return Err(Error::new(ErrorKind::Unavailable, message));
         }
-        if !self.may_start_over() {
+        if !self.may_start_over(index) {
             let (name, position) = (&table.name, self.position);
             let message = format!("cannot keep {name:?} up to date at {position}: {reason}");
             return Err(Error::new(ErrorKind::Gap, message).with_next_step(START_OVER));
         }
-        let table = table.name.clone();
-        self.outbox.report_at_commit(Event::Emptied { table });
-        for held in self.tables.release(index) {
-            self.set_up(Setup::Empty(held.name));
-        }
+        self.empty(index);
         Ok(())
     }
 
+    fn empty(&mut self, index: usize) {
+        let (table, held) = (
+            self.tables.all[index].name.clone(),
+            self.tables.release(index),
+        );
+        if !held.is_empty() {
+            self.outbox.report_at_commit(Event::Emptied { table });
+        }
+        for held in held {
+            self.set_up(Setup::Empty(held.name.clone()));
+            // Empty, it would pass for current. It is set up again before its next change.
+            if self.tables.all[index].state != State::Replicating {
+                self.set_up(Setup::Abandon(held.name));
+            }
+        }
+    }
+
     /// `--replace` answers what had happened when it was given, not what happens later.
-    pub(super) fn may_start_over(&self) -> bool {
-        self.settings.replace && Some(self.position) <= self.settings.goal
+    pub(super) fn may_start_over(&self, index: usize) -> bool {
+        let position = Some(self.position);
+        self.settings.replace && position <= self.settings.goal
+            || position <= self.tables.all[index].may_start_over_until
     }
 
     /// Creates the tables that are defined but have had no change in what was read.
     pub(super) fn create_quiet_tables(&mut self, source: &mut dyn Source) -> Result<()> {
+        if self.tables.requests.iter().all(|served| served.loads) {
+            return Ok(());
+        }
         for definition in source.tables()? {
-            let index = self.tables.index(&definition.name);
-            let table = &self.tables.all[index];
-            if table.state != State::Ignored && table.held.is_empty() {
-                self.adopt(index, &definition)?;
+            let source = self.tables.source(&definition);
+            for index in self.tables.sources[source].followed.clone() {
+                let table = &self.tables.all[index];
+                let is_quiet = table.state == State::Replicating && table.held.is_empty();
+                if is_quiet && !self.tables.served(index).loads {
+                    self.adopt(index, &definition)?;
+                }
             }
         }
         Ok(())

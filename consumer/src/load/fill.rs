@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread::Scope;
 
 use super::job::{Attempt, Setback};
-use super::{Queue, lock};
+use super::{Load, Queue, lock, report};
 use crate::changes::Entry;
 use crate::error::stopped;
 use crate::initial_state::TableScan;
@@ -20,6 +20,7 @@ pub(super) struct Fill<'a> {
     pub session: &'a Session,
     pub queue: &'a Queue,
     pub connection: &'a Connection,
+    pub load: &'a Load,
     pub claims: &'a [Claim],
 }
 
@@ -111,9 +112,11 @@ impl<'a> Fill<'a> {
             if self.session.stop.is_requested() {
                 return Err(stopped().into());
             }
+            self.load.check_cancel()?;
             let before = scan.records();
             let chunk = scan.next_chunk(part)?;
             self.count(scan, before);
+            report::note_rows(self.session, self.load, scan);
             tapline::crash_point("loading");
             match chunk {
                 Chunk::More => {}

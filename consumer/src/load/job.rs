@@ -8,15 +8,16 @@ use tokio::sync::oneshot;
 
 use super::fill::Fill;
 use super::replay::Replay;
-use super::{Message, Outcome, Pause, Queue, Request, lock};
+use super::report::{note_end, note_start};
+use super::{Load, Message, Outcome, Pause, Queue, lock};
 use crate::changes::Certainty;
 use crate::decode::wishes_of;
 use crate::error::stopped;
 use crate::initial_state::TableScan;
 use crate::session::Session;
 use crate::source::Source;
-use crate::target::{Claim, Connection, Destination, HeldTable};
-use crate::{Error, ErrorKind, Event, Reason, Result};
+use crate::target::{Claim, Connection, Destination, HeldTable, Setup, Stand, Standing};
+use crate::{Error, ErrorKind, Event, Kind, Reason, Result};
 
 /// A load that has lost a connection starts again so often, before the whole session does. Only a
 /// new session ends what a lost connection may have left running on the target.
@@ -51,6 +52,7 @@ pub(super) enum Setback {
     Void(Reason),
     /// A column was widened, so the table is read again.
     Widened,
+    Cancelled,
     Error(Error),
 }
 
@@ -61,6 +63,15 @@ impl<E: Into<Error>> From<E> for Setback {
 }
 
 pub(super) type Attempt<T> = std::result::Result<T, Setback>;
+
+impl Load {
+    pub(super) fn check_cancel(&self) -> Attempt<()> {
+        match self.cancel.is_requested() {
+            true => Err(Setback::Cancelled),
+            false => Ok(()),
+        }
+    }
+}
 
 impl<'a> Worker<'a> {
     pub fn new(session: &'a Session, queue: &'a Queue, messages: mpsc::Sender<Message>) -> Self {
@@ -81,23 +92,19 @@ impl<'a> Worker<'a> {
         while let Some((request, _seat)) = self.queue.take() {
             match self.load(&request) {
                 Ok(outcome) => {
-                    if !matches!(outcome, Outcome::Gone) {
-                        let is_committed = matches!(outcome, Outcome::Loaded { .. });
-                        (self.session.progress.meter).load_ended("", &request.table, is_committed);
-                    }
+                    note_end(self.session, &request, &outcome);
                     self.send(Message::Ended(request.index, outcome));
                 }
                 Err(error) => return self.send(Message::Broken(error)),
             }
             self.pause = None;
-            lock(&self.session.pins.0).remove(&request.index);
             if self.queue.is_empty() {
                 (self.source, self.connection) = (None, None);
             }
         }
     }
 
-    fn load(&mut self, request: &Request) -> Result<Outcome> {
+    fn load(&mut self, request: &Load) -> Result<Outcome> {
         let (mut reason, mut tries) = (Some(request.reason), 1);
         let mut unnamed_changes = 0;
         self.has_reconnected = false;
@@ -130,6 +137,11 @@ impl<'a> Worker<'a> {
                     continue;
                 }
                 Setback::Widened => continue,
+                Setback::Cancelled => {
+                    // The scan and the stages were left halfway.
+                    (self.source, self.connection) = (None, None);
+                    return Ok(Outcome::Cancelled);
+                }
                 Setback::Error(error) => error,
             };
             (self.source, self.connection) = (None, None);
@@ -153,11 +165,12 @@ impl<'a> Worker<'a> {
     }
 
     /// With a `reason`, the load is reported as a new one.
-    fn attempt(&mut self, request: &Request, reason: &mut Option<Reason>) -> Attempt<Outcome> {
+    fn attempt(&mut self, request: &Load, reason: &mut Option<Reason>) -> Attempt<Outcome> {
         let (session, name) = (self.session, &request.table);
         if session.stop.is_requested() {
             return Err(stopped().into());
         }
+        request.check_cancel()?;
         let connection = match &self.connection {
             Some(connection) => connection.clone(),
             None => self.connection.insert(session.connect()?).clone(),
@@ -170,7 +183,12 @@ impl<'a> Worker<'a> {
         if source.journal().id() != session.journal.id() {
             return Err(Error::new(ErrorKind::Lost, "the journal was replaced").into());
         }
-        let Some(mut scan) = TableScan::start(&mut **source, name, session.abilities.into())?
+        let Some(mut scan) = TableScan::mapped(
+            &mut **source,
+            name,
+            &request.mapper,
+            session.abilities.into(),
+        )?
         else {
             let pause = self.meet(start)?;
             Replay::check_absent(session, name, start, pause.checkpoint.position)?;
@@ -178,13 +196,13 @@ impl<'a> Worker<'a> {
             return Ok(Outcome::Gone);
         };
         if let Some(reason) = reason.take() {
-            let table = name.clone();
-            session.progress.report(Event::Loading { table, reason });
+            note_start(session, request, reason);
         }
         let claims = scan.schemas().iter().map(|schema| Claim {
             schema: schema.clone(),
+            request: request.mapper.request().name.clone(),
             source_table: name.clone(),
-            overwrite: session.overwrite,
+            overwrite: request.overwrite,
         });
         let claims: Vec<Claim> = claims.collect();
         if !request.is_checked {
@@ -194,6 +212,7 @@ impl<'a> Worker<'a> {
             session,
             queue: self.queue,
             connection: &connection,
+            load: request,
             claims: &claims,
         };
         let span = fill.run(&mut scan, &mut self.stages)?;
@@ -203,7 +222,7 @@ impl<'a> Worker<'a> {
         // From here on the span holds nothing undecided, and the stream's last writes to the table
         // are committed.
         drop(self.meet(span.end)?);
-        let mut replay = Replay::new(session, &definition, span.start);
+        let mut replay = Replay::new(session, &request.mapper, &definition, span.start);
         replay.aim(session.abilities.into(), |index, _| {
             Arc::clone(&self.stages[index])
         })?;
@@ -213,8 +232,9 @@ impl<'a> Worker<'a> {
 
         let mut is_reported = false;
         let held = loop {
-            let mut replay = Replay::new(session, &definition, span.end);
-            match self.publish(&connection, &claims, &mut replay) {
+            request.check_cancel()?;
+            let mut replay = Replay::new(session, &request.mapper, &definition, span.end);
+            match self.publish(request, &connection, &claims, &mut replay) {
                 // A long reader of the table must not cost the stage.
                 Err(Setback::Error(error))
                     if error.is_of_a_lock() && !self.is_in_doubt && !self.has_reconnected =>
@@ -242,6 +262,7 @@ impl<'a> Worker<'a> {
     /// Takes exact stages to the stream's position, and commits them there.
     fn publish(
         &mut self,
+        request: &Load,
         connection: &Connection,
         claims: &[Claim],
         replay: &mut Replay<'_>,
@@ -257,10 +278,19 @@ impl<'a> Worker<'a> {
             let stage = stage.stage.as_deref().unwrap_or_default();
             held.push(HeldTable {
                 name: claim.schema.name.clone(),
+                request: claim.request.clone(),
                 source_table: claim.source_table.clone(),
                 shape: transaction.publish(claim, stage)?,
                 current: true,
+                standing: None,
             });
+        }
+        if request.mapper.request().kind == Kind::Copy {
+            transaction.set_up(&Setup::Stand(Stand {
+                tables: held.iter().map(|held| held.name.clone()).collect(),
+                from: None,
+                to: Some(Standing::Copied),
+            }))?;
         }
         let wishes = wishes_of(&held[0].shape, session.abilities);
         replay.aim(wishes, |_, schema| session.destination(schema, None))?;

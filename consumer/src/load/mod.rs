@@ -7,6 +7,7 @@
 mod fill;
 mod job;
 mod replay;
+mod report;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError, mpsc};
@@ -17,14 +18,18 @@ use tokio::sync::oneshot;
 
 use crate::session::Session;
 use crate::target::{Checkpoint, HeldTable};
-use crate::{Error, Reason, Result};
+use crate::{Error, Mapper, Reason, Result, Stop};
 
 /// A source table that must be loaded.
-pub(crate) struct Request {
+pub(crate) struct Load {
     /// The reading thread's number for it.
     pub index: usize,
+    pub mapper: Mapper,
     pub table: String,
     pub reason: Reason,
+    /// Whether somebody else's tables may be overwritten.
+    pub overwrite: bool,
+    pub cancel: Stop,
     /// Whether the checks at the session's start have covered it.
     pub is_checked: bool,
 }
@@ -53,14 +58,34 @@ pub(crate) enum Outcome {
     },
     /// The source has no such table.
     Gone,
+    Cancelled,
     Failed(Error),
 }
 
-/// The places from which loads will read the journal, so that it is not pruned past them.
+/// The places from which loads and backlogs will read the journal, so that it is not pruned past them.
 #[derive(Default)]
 pub(crate) struct Pins(Mutex<HashMap<usize, Position>>);
 
 impl Pins {
+    /// The key of the oldest backlog. Loads have their tables' numbers.
+    const BACKLOG: usize = usize::MAX;
+
+    pub fn remove(&self, load: usize) {
+        lock(&self.0).remove(&load);
+    }
+
+    pub fn set_backlog(&self, position: Option<Position>) {
+        let mut pins = lock(&self.0);
+        pins.remove(&Self::BACKLOG);
+        pins.extend(position.map(|position| (Self::BACKLOG, position)));
+    }
+
+    pub fn lower_backlog(&self, position: Position) {
+        let mut pins = lock(&self.0);
+        let pin = pins.entry(Self::BACKLOG).or_insert(position);
+        *pin = position.min(*pin);
+    }
+
     /// How far the journal may be pruned, if the stream is done with all up to `position`.
     pub fn limit(&self, position: Position) -> Position {
         lock(&self.0).values().copied().fold(position, Ord::min)
@@ -74,7 +99,7 @@ pub(crate) struct Queue {
 }
 
 struct QueueState {
-    requests: VecDeque<Request>,
+    requests: VecDeque<Load>,
     free_seats: usize,
     is_closed: bool,
 }
@@ -111,8 +136,15 @@ impl Queue {
         Ok(())
     }
 
-    pub fn push(&self, request: Request) {
+    pub fn push(&self, request: Load) {
         self.change(|state| state.requests.push_back(request));
+    }
+
+    /// Tells whether a table's load was still waiting.
+    pub fn withdraw(&self, index: usize) -> bool {
+        let requests = &mut lock(&self.state).requests;
+        let place = requests.iter().position(|load| load.index == index);
+        place.and_then(|place| requests.remove(place)).is_some()
     }
 
     pub fn close(&self) {
@@ -124,7 +156,7 @@ impl Queue {
     }
 
     /// Waits for a request, and a seat for it.
-    fn take(&self) -> Option<(Request, Seat<'_>)> {
+    fn take(&self) -> Option<(Load, Seat<'_>)> {
         let must_wait =
             |s: &mut QueueState| !s.is_closed && (s.requests.is_empty() || s.free_seats == 0);
         let state = self.changed.wait_while(lock(&self.state), must_wait);

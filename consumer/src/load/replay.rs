@@ -6,17 +6,18 @@ use tapline::{Change, Event, Operation, Position, Table};
 
 use super::job::{Attempt, Setback};
 use crate::changes::Certainty;
-use crate::decode::{Decoder, Wishes, decode, decoder};
+use crate::decode::{Decoder, Wishes, decode};
 use crate::error::stopped;
 use crate::plan::{Batch, Planner};
 use crate::session::Session;
 use crate::target::{Destination, Transaction};
-use crate::{Reason, Result, Schema};
+use crate::{Mapper, Reason, Result, Schema};
 
 const BATCH_BYTES: usize = 4 << 20;
 
 pub(super) struct Replay<'a> {
     session: &'a Session,
+    mapper: &'a Mapper,
     /// The definition that the decoder follows.
     definition: Arc<Table>,
     position: Position,
@@ -28,9 +29,15 @@ pub(super) struct Replay<'a> {
 
 impl<'a> Replay<'a> {
     /// For a table that shows all changes up to `position`.
-    pub fn new(session: &'a Session, definition: &Arc<Table>, position: Position) -> Self {
+    pub fn new(
+        session: &'a Session,
+        mapper: &'a Mapper,
+        definition: &Arc<Table>,
+        position: Position,
+    ) -> Self {
         Self {
             session,
+            mapper,
             definition: Arc::clone(definition),
             position,
             wishes: Wishes::default(),
@@ -65,7 +72,7 @@ impl<'a> Replay<'a> {
         wishes: Wishes,
         destination: impl Fn(usize, &Schema) -> Arc<Destination>,
     ) -> Result<()> {
-        let decoder = decoder(&self.definition, wishes)?;
+        let decoder = self.mapper.decoder(&self.definition, wishes)?;
         let schemas = decoder.schemas().iter().enumerate();
         self.planner = Planner::default();
         (self.planner).add_tables(schemas.map(|(index, schema)| destination(index, schema)));
@@ -104,7 +111,7 @@ impl<'a> Replay<'a> {
         }
         let in_use = self.decoder.as_mut().expect("`aim` is called first");
         if !Arc::ptr_eq(&self.definition, change.table) {
-            let new = decoder(change.table, self.wishes)?;
+            let new = self.mapper.decoder(change.table, self.wishes)?;
             let shapes =
                 |d: &dyn Decoder| d.schemas().iter().map(Schema::shape).collect::<Vec<_>>();
             if shapes(&*new) != shapes(&**in_use) {

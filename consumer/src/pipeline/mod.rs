@@ -1,5 +1,6 @@
 //! Runs one consumer: a series of sessions, each of which starts from what the target holds.
 
+mod link;
 mod preflight;
 mod retry;
 mod start;
@@ -13,12 +14,13 @@ use tapline::{JournalId, Position};
 
 use crate::apply::Care;
 use crate::changes::Certainty;
-use crate::selection::Selection;
 use crate::session::{self, OpenSource, Widenings};
 use crate::source::Source;
 use crate::target::sqlite::SqliteTarget;
 use crate::target::{Connection, Target};
-use crate::{Error, ErrorKind, Event, Progress, Reason, Result, SourceUrl, Stop, TargetUrl};
+use crate::{Error, ErrorKind, Event, Mapper, Progress, Reason, Request, Result, SourceUrl};
+use crate::{Stage, Steering, Stop, TargetUrl};
+pub use preflight::{Planned, check};
 
 /// Each loader is two threads and two connections.
 const MAX_LOADERS: usize = 64;
@@ -26,14 +28,39 @@ const MAX_LOADERS: usize = 64;
 /// What to replicate, and how.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// Names and patterns, as [`Selection`] takes them. None means all tables.
-    pub tables: Vec<String>,
+    /// None stands for one request that synchronizes all tables.
+    pub requests: Vec<Request>,
+    /// The operator's hold on the consumer.
+    pub steering: Steering,
     /// Ends when all that was committed at the start is applied.
     pub once: bool,
     /// Allows the target's rows to be overwritten, and reloads them if the source offers scans.
     pub replace: bool,
     /// How many connections may apply batches at once, and how many may load tables.
     pub parallel: Option<NonZeroUsize>,
+}
+
+impl Options {
+    /// Makes one request the only one, which synchronizes the tables that match these patterns.
+    pub fn select(&mut self, tables: &[impl AsRef<str>]) {
+        self.requests = vec![Request {
+            tables: tables.iter().map(|it| it.as_ref().to_owned()).collect(),
+            ..Request::default()
+        }];
+    }
+}
+
+/// Makes requests ready for use.
+pub(crate) fn mappers(requests: &[Request]) -> Result<Vec<Mapper>> {
+    let mut names = std::collections::HashSet::new();
+    if let Some(twin) = requests.iter().find(|it| !names.insert(&it.name)) {
+        let message = format!("two requests have the name {:?}", twin.name);
+        return Err(Error::new(ErrorKind::Invalid, message).with_next_step("rename one of them"));
+    }
+    match requests {
+        [] => Ok(vec![Mapper::new(&Request::default())?]),
+        requests => requests.iter().map(Mapper::new).collect(),
+    }
 }
 
 /// How a consumer ended, short of an error.
@@ -95,7 +122,7 @@ pub async fn replicate_with(
         open_source: Arc::new(open_source),
         loaders: loaders(options, &*target, progress)?,
         target: Connection::new(target),
-        selection: Selection::new(&options.tables),
+        requests: mappers(&options.requests)?,
         options: options.clone(),
         progress: progress.clone(),
         stop: own_stop,
@@ -106,7 +133,7 @@ pub async fn replicate_with(
     };
     let (tell, mut ended) = tokio::sync::oneshot::channel();
     let thread = std::thread::Builder::new().name("tapline-apply".to_owned());
-    let thread = thread.spawn(move || drop(tell.send(consumer.run())));
+    let thread = thread.spawn(move || drop(tell.send(consumer.run_steered())));
     let thread = thread.map_err(session::no_thread)?;
     let ended = tokio::select! {
         ended = &mut ended => ended,
@@ -137,7 +164,8 @@ struct Consumer {
     target: Connection,
     loaders: usize,
     options: Options,
-    selection: Selection,
+    /// As of the last session's start.
+    requests: Vec<Mapper>,
     progress: Progress,
     stop: Stop,
     memory: Memory,
@@ -164,5 +192,10 @@ struct Memory {
     was_parallel: bool,
     /// Whether the last session took the target further.
     has_advanced: bool,
+    /// The end that the session was dealing with last, and whether it got to read the journal.
+    stage: Stage,
+    was_running: bool,
+    /// Whether the last session failed, with no commit since.
+    has_stumbled: bool,
     last_wait: Option<(String, Instant)>,
 }

@@ -17,7 +17,7 @@ impl Consumer {
     pub(super) fn run(mut self) -> Result<Outcome> {
         let mut pause = FIRST_PAUSE;
         while !self.stop.is_requested() {
-            let ended = (self.open_source)(&self.stop).and_then(|source| self.session(source));
+            let ended = self.attempt();
             if std::mem::take(&mut self.memory.has_advanced) {
                 pause = FIRST_PAUSE;
             }

@@ -8,13 +8,14 @@ use tapline::{JournalId, Subscription};
 use super::Consumer;
 use crate::apply::{Applier, Loaders};
 use crate::error::stopped;
-use crate::feed::{self, Ending, Feed, Loads, Settings};
+use crate::feed::{self, Ending, Feed, Loads, Outset, Settings};
 use crate::load::Queue;
+use crate::selection::Selection;
 use crate::session::{self, Session};
 use crate::source::Source;
 use crate::subscription;
-use crate::target::Holdings;
-use crate::{Error, ErrorKind, Event, Reason, Result, Stop};
+use crate::target::{Holdings, Standing};
+use crate::{Error, ErrorKind, Event, Kind, Reason, Result, Stage, Stop};
 
 /// How often the reading thread is woken until it has seen that it should end.
 const WAKE_INTERVAL: Duration = Duration::from_millis(1);
@@ -25,9 +26,11 @@ impl Consumer {
     pub(super) fn session(&mut self, mut source: Box<dyn Source>) -> Result<Ending> {
         let journal = source.journal().clone();
         self.memory.offers_scan = source.offers_scan();
+        self.requests = self.requests();
         // Nothing is changed, on either side, until these checks have passed.
         let mut target = self.target.lock();
         crate::target::refuse_part_of(&*source, &**target)?;
+        self.memory.stage = Stage::Target;
         let holdings = target.open(source.name(), journal.id())?;
         self.memory.is_checked = match self.check_tables(&mut *source, &mut **target, &holdings) {
             // Once the consumer runs, a table that does not fit fails by itself, at its load.
@@ -40,9 +43,10 @@ impl Consumer {
             }
             checked => checked.map(|()| true)?,
         };
+        self.memory.stage = Stage::Source;
         let place = subscription::name(target.name());
         let is_new_place = !journal.summary()?.consumers.iter().any(|c| c.name == place);
-        let subscription = subscription::take(&*source, &place)?;
+        let subscription = subscription::take(&*source, &place, self.is_rebuildable(&*source))?;
         drop(target);
 
         let name = source.name().to_owned();
@@ -55,10 +59,11 @@ impl Consumer {
         };
         let is_second = matches!(&ended, Err(error) if error.kind() == ErrorKind::SecondConsumer);
         // Without scans, the journal is the only way that a target with nothing can ever be filled.
-        if (has_nothing && self.memory.offers_scan && is_final || is_second && is_new_place)
+        let is_useless = has_nothing && self.memory.offers_scan && is_final || self.only_copies();
+        if (is_useless || is_second && is_new_place)
             && let Err(error) = journal.forget(&place)
         {
-            log::warn!("{place} got nothing, but still holds the journal's space: {error}");
+            log::warn!("{place} needs nothing, but still holds the journal's space: {error}");
         }
         ended.map_err(|error| match error.kind() {
             ErrorKind::Damaged => error.with_next_step(format!(
@@ -77,10 +82,13 @@ impl Consumer {
         mut source: Box<dyn Source>,
         mut subscription: Subscription,
     ) -> Result<Ending> {
+        self.memory.stage = Stage::Target;
         let mut holdings = self.target.lock().take_over()?;
+        self.memory.stage = Stage::Source;
         let stored = holdings.checkpoint;
-        // A target that has got no table has nothing to go on from, and nothing to lose.
-        let checkpoint = stored.filter(|_| !holdings.tables.is_empty() || !source.offers_scan());
+        // A target that follows no table has nothing to go on from, and nothing to lose.
+        let follows = (holdings.tables.iter()).any(|held| held.standing != Some(Standing::Copied));
+        let checkpoint = stored.filter(|_| follows && !self.only_copies() || !source.offers_scan());
         source.fence()?;
         // After a power cut, a host that replays its log may be yet to get as far as the target.
         let token = checkpoint.map_or(0, |checkpoint| checkpoint.token);
@@ -94,8 +102,29 @@ impl Consumer {
         let replace = self.memory.replace_pending && source.offers_scan();
         let reload = (self.memory.reload.take()).filter(|_| checkpoint.is_some());
         let reload = replace.then_some(Reason::Replace).or(reload);
-        let start = crate::history::start(&*source, checkpoint, subscription.witnessed(), reload)?;
-        if source.offers_scan() && (checkpoint.is_none() || start.reload.is_some() && !replace) {
+        self.options.steering.set_journal(Some(source.journal()));
+        let wishes = self.options.steering.wishes();
+        if let Some(wished) = &wishes.0.requests
+            && !(wished.iter().map(|it| it.request()))
+                .eq(self.requests.iter().map(|it| it.request()))
+        {
+            self.memory.reload = reload.filter(|_| !replace);
+            return Ok(Ending::Closed);
+        }
+        let start_for =
+            |why| crate::history::start(&*source, checkpoint, subscription.witnessed(), why);
+        let start = match start_for(reload) {
+            Err(error)
+                if error.kind() == ErrorKind::SourceRewound
+                    && wishes.0.reload_all(&self.requests) =>
+            {
+                start_for(Some(Reason::Replace))?
+            }
+            start => start?,
+        };
+        let is_reloaded =
+            start.reload.is_some_and(|it| it != Reason::Replace) && settings.is_rebuildable;
+        if source.offers_scan() && (checkpoint.is_none() || is_reloaded) {
             // This target will never read what lies before, and the reload may need the room.
             subscription.acknowledge(start.reader.position())?;
         }
@@ -113,13 +142,21 @@ impl Consumer {
             self.progress.meter.clone(),
         );
         self.progress.meter.begin_session(stored, self.loaders);
+        self.progress.board.reach(Stage::Source);
         let (applied, read) = std::thread::scope(|scope| {
             let ends_threads = session.stop.on_drop();
             let loads = Loads::serve(queue, scope, session)?;
             let mut loaders = Loaders::spawn(scope, session)?;
-            let feed = Feed::new(session, &*source, &start, holdings, settings, loads, outbox);
+            let feed = Feed::new(session, &*source, &start, stored, settings, loads, outbox);
+            let outset = Outset {
+                start,
+                held: holdings.tables,
+                requests: self.requests.clone(),
+                wishes,
+                uncovered: self.memory.uncovered.clone(),
+            };
             let source = &mut *source;
-            let reading = session.spawn(scope, "tapline-read", move || feed.run(source, start))?;
+            let reading = session.spawn(scope, "tapline-read", move || feed.run(source, outset))?;
             let applied = applier.run(&mut inbox, &mut loaders, &self.stop);
             drop((inbox, ends_threads));
             while !reading.is_finished() {
@@ -128,6 +165,12 @@ impl Consumer {
             }
             Ok::<_, Error>((applied, session::join(reading)))
         })?;
+        self.requests = self.requests();
+        self.memory.was_running = true;
+        if applied.is_err() || read.as_ref().is_err_and(Error::is_of_a_lock) {
+            self.memory.stage = Stage::Target;
+        }
+        self.memory.has_stumbled &= !applier.has_committed;
         self.memory.reached = applier.reached.or(Some(first_position));
         (self.memory.care, self.memory.was_parallel) = (applier.care, applier.was_parallel);
         self.memory.has_advanced =
@@ -156,7 +199,7 @@ impl Consumer {
                 Ok(Ending::Closed)
             }
             (_, Ok(Ending::Finished)) if session.abilities.postgres_values => {
-                let sequences = source.sequences(&self.selection)?;
+                let sequences = source.sequences(&self.selection())?;
                 if !sequences.is_empty() {
                     self.target.lock().advance_sequences(&sequences)?;
                 }
@@ -178,7 +221,7 @@ impl Consumer {
             constrained: std::mem::take(&mut holdings.constrained),
             widths: std::mem::take(&mut holdings.widths),
             loaders: self.loaders,
-            overwrite: self.may_replace(source.journal().id()),
+            steering: self.options.steering.clone(),
             progress: self.progress.clone(),
             stop,
             consumer_stop: self.stop.clone(),
@@ -186,6 +229,25 @@ impl Consumer {
             widenings: Arc::clone(&self.memory.widenings),
             destinations: Default::default(),
         }
+    }
+
+    /// The source tables that any request takes.
+    fn selection(&self) -> Selection {
+        let patterns = || self.requests.iter().map(|it| &it.request().tables);
+        match patterns().any(Vec::is_empty) {
+            true => Selection::new(&[]),
+            false => Selection::new(&Vec::from_iter(patterns().flatten().cloned())),
+        }
+    }
+
+    /// Whether the journal may take the consumer's place away at its size limit.
+    fn is_rebuildable(&self, source: &dyn Source) -> bool {
+        source.offers_scan() && feed::are_rebuildable(&self.requests)
+    }
+
+    /// Copies need the journal only while they are loaded.
+    fn only_copies(&self) -> bool {
+        (self.requests.iter()).all(|it| it.request().kind == Kind::Copy)
     }
 
     /// `--replace` does not cover a journal that has taken the place of the first.
@@ -202,7 +264,7 @@ impl Consumer {
         }
         let known = std::mem::replace(&mut self.memory.uncovered, source.uncovered()?);
         for (table, reason) in self.memory.uncovered.iter().filter(|u| !known.contains(u)) {
-            if self.selection.includes(table) {
+            if self.selection().includes(table) {
                 let (table, reason) = (table.clone(), reason.clone());
                 self.progress.report(Event::Uncovered { table, reason });
             }
@@ -214,12 +276,13 @@ impl Consumer {
         self.memory.goal = goal.map(|goal| (journal.id(), goal));
         self.memory.first_journal.get_or_insert(journal.id());
         Ok(Settings {
-            selection: self.selection.clone(),
             goal,
             once: self.options.once,
             is_checked: self.memory.is_checked,
             replace: self.may_replace(journal.id()),
             certainty: self.memory.certainty,
+            is_rebuildable: self.is_rebuildable(source),
+            careful_until: self.memory.care.map(|(_, until)| until),
         })
     }
 }

@@ -16,7 +16,7 @@ use tokio::sync::oneshot;
 
 use crate::changes::Entry;
 use crate::statistics::TableTally;
-use crate::target::{Checkpoint, Destination, Set, Setup};
+use crate::target::{Checkpoint, Destination, Set, Setup, Stand};
 use crate::{Action, Changes, Event};
 use collapse::Collapser;
 
@@ -73,7 +73,7 @@ impl Batch {
     pub fn is_plain(&self) -> bool {
         let is_write = |step: &Step| matches!(step, Step::Write(_));
         self.waiter.is_none()
-            && matches!(&self.steps[..], [writes @ .., Step::Commit(_)] if writes.iter().all(is_write))
+            && matches!(&self.steps[..], [writes @ .., Step::Commit(commit)] if writes.iter().all(is_write) && commit.1.backlog.is_none())
     }
 
     /// Whether it mostly writes other pages than the batch before, so that sharing a commit with
@@ -108,6 +108,8 @@ pub(crate) struct Tally {
     pub deletes: u64,
     pub last_commit_time: u64,
     pub events: Vec<Event>,
+    /// Set where the changes are the backlog of these tables. The commit moves them on.
+    pub backlog: Option<Stand>,
     pub tables: TableTally,
     /// The loader that applies it.
     pub loader: usize,
@@ -123,6 +125,10 @@ impl Tally {
         self.deletes += std::mem::take(&mut later.deletes);
         self.last_commit_time = self.last_commit_time.max(later.last_commit_time);
         self.tables.absorb(&mut later.tables);
+        if let Some(mut later) = later.backlog.take() {
+            later.from = self.backlog.take().map_or(later.from, |own| own.from);
+            self.backlog = Some(later);
+        }
         if !later.events.is_empty() {
             self.events.append(&mut later.events);
         }
@@ -176,6 +182,11 @@ impl Planner {
         let first = self.tables.len();
         self.tables.extend(tables);
         first as u32
+    }
+
+    /// Frees the memory that planning takes.
+    pub fn rest(&mut self) {
+        (self.by_table, self.collapser) = Default::default();
     }
 
     /// Appends the steps for some of the batch's changes.

@@ -5,7 +5,7 @@ use tapline::Operation;
 use super::TableWork;
 
 /// A table's place in [`Statistics::tables`](super::Statistics::tables).
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub(crate) struct TableSlot(pub(super) u32);
 
 /// A sparse set, so that the time that it takes grows with the tables changed and not with all.

@@ -8,6 +8,7 @@ pub(crate) mod postgres;
 mod server;
 pub mod sql;
 pub mod sqlite;
+mod standing;
 
 use std::collections::{HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
@@ -22,6 +23,7 @@ use crate::source::Source;
 use crate::{Action, Changes, Error, ErrorKind, Result, Row, Schema, Shape, Stop, Value};
 pub(crate) use connection::{Connection, Transaction};
 pub use form::Form;
+pub use standing::{Stand, Standing};
 
 /// One connection to a database that a source is replicated to.
 ///
@@ -216,12 +218,16 @@ pub struct Holdings {
 pub struct HeldTable {
     /// Its name on the target.
     pub name: String,
+    /// The request that last set it up.
+    pub request: String,
     /// The source's table that it comes from.
     pub source_table: String,
     /// The schema that it was last set up for.
     pub shape: Shape,
     /// Whether it stands at the checkpoint.
     pub current: bool,
+    /// How it stands otherwise, if its rows are intact.
+    pub standing: Option<Standing>,
 }
 
 /// A source table's wish to fill a target table.
@@ -229,6 +235,8 @@ pub struct HeldTable {
 pub struct Claim {
     /// The target table.
     pub schema: Schema,
+    /// The request that it is for.
+    pub request: String,
     /// The source's table that it comes from.
     pub source_table: String,
     /// Whether the operator allows somebody else's table to be overwritten.
@@ -246,6 +254,8 @@ pub enum Setup {
     Empty(String),
     /// Notes that a held table is no longer kept up.
     Abandon(String),
+    /// Notes how held tables stand. Those that are not intact stay so.
+    Stand(Stand),
 }
 
 /// A change to one column.

@@ -258,13 +258,13 @@ fn a_table_that_was_left_out_for_a_while_is_reloaded() {
     let mut rig = two_rows(Rig::with_scans());
     add_table(&rig, "other");
     rig.host.commit(|db| db.insert("t", row![3, "missed"]));
-    rig.options.tables = vec!["OTH*".into()];
+    rig.options.select(&["OTH*"]);
     assert!(
         rig.once()
             .contains(&Event::LeftBehind { table: "t".into() })
     );
     assert_eq!(rig.query("SELECT count(*) FROM t"), [row![2]]);
-    rig.options.tables.clear();
+    rig.options.requests.clear();
     assert_eq!(loads(&rig.once()), [("t", Reason::Stale)]);
     rig.assert_equal();
 }

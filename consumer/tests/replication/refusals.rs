@@ -141,7 +141,7 @@ fn a_target_that_is_no_database_is_left_alone() {
 #[test]
 fn a_pattern_that_matches_no_table_is_refused() {
     let mut rig = two_tables();
-    rig.options.tables = vec!["?".into(), "invoice*".into()];
+    rig.options.select(&["?", "invoice*"]);
     assert_refused_untouched(&rig, ErrorKind::Invalid, "invoice*");
 }
 

@@ -79,6 +79,17 @@ pub(crate) fn inspect(url: &PostgresUrl, stop: &Stop) -> Result<Box<dyn Source>>
     Ok(Box::new(PostgresSource::new(server, status)?))
 }
 
+/// The tables that would be captured, if capture has never been started. It changes nothing.
+pub(crate) fn preview(url: &PostgresUrl, stop: &Stop) -> Result<Option<Vec<Arc<Table>>>> {
+    let server = Server::connect(url, stop)?;
+    server.check_requirements()?;
+    let status = server.status()?;
+    if status.state != State::Absent || server.has_journal(&status)? {
+        return Ok(None);
+    }
+    Ok(Some(server.coverage()?.captured))
+}
+
 fn connect(url: &PostgresUrl, stop: &Stop) -> Result<Server> {
     let server = Server::connect(url, stop)?;
     if !server.is_host_loaded() {

@@ -6,11 +6,11 @@ use super::dialect::{Existing, Place, Server};
 use super::session::{Deferred, Session};
 use crate::connect::random_name;
 use crate::target::owner::{overtaken, unreadable_position};
-use crate::target::{Checkpoint, HeldTable, Holdings};
+use crate::target::{Checkpoint, HeldTable, Holdings, Standing};
 use crate::{Error, ErrorKind, Result, Shape};
 
 /// The layout of these tables. A consumer refuses any other.
-const FORMAT: &str = "1";
+const FORMAT: &str = "2";
 pub(crate) const SOURCES: &str = "_tapline_sources";
 const TABLES: &str = "_tapline_tables";
 
@@ -27,8 +27,11 @@ pub(super) struct Source {
 pub(super) struct Record {
     pub place: Place,
     pub source: String,
+    pub request: String,
     pub source_table: String,
+    /// Whether it stands at the checkpoint, or else as `standing` says.
     pub current: bool,
+    pub standing: Option<Standing>,
     /// Whether tapline made the table, rather than the user.
     pub created: bool,
     pub shape: Shape,
@@ -63,7 +66,7 @@ impl<S: Server> Session<S> {
             .replace("{tables}", &path(TABLES))
     }
 
-    fn change(&mut self, template: &str, parameters: &[&str]) -> Result<()> {
+    pub(super) fn change(&mut self, template: &str, parameters: &[&str]) -> Result<()> {
         self.enter()?;
         self.server
             .execute(&self.sql(template), parameters)
@@ -97,11 +100,14 @@ impl<S: Server> Session<S> {
         for record in self.own_records()? {
             let is_at = |place: &Place| marks.get(&self.folded(place)) == Some(&record.mark);
             let is_there = is_at(&record.place) || record.stage_place().iter().any(is_at);
+            let is_intact = record.current && is_there;
             holdings.tables.push(HeldTable {
                 name: record.place.full_name(),
+                request: record.request,
                 source_table: record.source_table,
                 shape: record.shape,
-                current: record.current && is_there,
+                current: is_intact && record.standing.is_none(),
+                standing: record.standing.filter(|_| is_intact),
             });
         }
         Ok(holdings)
@@ -209,7 +215,8 @@ impl<S: Server> Session<S> {
             )
         };
         let sources = "format url journal position token commit_time generation";
-        let tables = "namespace name source source_table state maker shape fed stage before_ddl";
+        let tables =
+            "namespace name source request source_table state maker shape fed stage before_ddl";
         let mark = format!("mark {}", dialect.mark_type.0);
         for sql in [
             create("{sources}", sources, "syncs bigint"),
@@ -330,21 +337,25 @@ impl<S: Server> Session<S> {
             return Ok(Vec::new());
         }
         let select = self.sql(&format!(
-            "SELECT namespace, name, source, source_table, state, maker, shape, fed, stage,
+            "SELECT state, namespace, name, source, request, source_table, maker, shape, fed, stage,
                  before_ddl, {} FROM {{tables}} WHERE {column} = ?",
             S::DIALECT.mark_type.1
         ));
         let record = |row: Vec<String>| {
             let mut values = row.into_iter();
             let mut next = || values.next().unwrap_or_default();
+            let state = next();
+            let standing = Standing::parse(&state);
             Record {
                 place: Place {
                     namespace: Some(next()).filter(|namespace| !namespace.is_empty()),
                     name: next(),
                 },
                 source: next(),
+                request: next(),
                 source_table: next(),
-                current: next() == "current",
+                current: state == "current" || standing.is_some(),
+                standing,
                 created: next() == "tapline",
                 shape: Shape(next()),
                 columns: serde_json::from_str(&next()).unwrap_or_default(),
@@ -366,17 +377,18 @@ impl<S: Server> Session<S> {
     }
 
     pub(super) fn store(&mut self, record: &Record) -> Result<()> {
-        let id = self.record_id(record);
+        let (id, intact) = (self.record_id(record), state(record.standing.as_ref()));
         let insert =
-            "INSERT INTO {tables} (id, namespace, name, source, source_table, state, maker,
-            shape, fed, stage, before_ddl, mark) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+            "INSERT INTO {tables} (id, namespace, name, source, request, source_table, state, maker,
+            shape, fed, stage, before_ddl, mark) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
         let values = [
             id.as_str(),
             record.place.namespace.as_deref().unwrap_or_default(),
             &record.place.name,
             &record.source,
+            &record.request,
             &record.source_table,
-            if record.current { "current" } else { "stale" },
+            if record.current { &intact } else { "stale" },
             if record.created { "tapline" } else { "user" },
             &record.shape.0,
             &serde_json::json!(record.columns).to_string(),
@@ -387,6 +399,11 @@ impl<S: Server> Session<S> {
         self.change("DELETE FROM {tables} WHERE id = ?", &[&id])?;
         self.change(insert, &values)
     }
+}
+
+/// The `state` of a table that is intact.
+pub(super) fn state(standing: Option<&Standing>) -> String {
+    standing.map_or("current".to_owned(), Standing::to_string)
 }
 
 pub(crate) fn tables_changed() -> Error {

@@ -192,8 +192,10 @@ impl<S: Server> Session<S> {
         let mut record = Record {
             place: Place::of(&schema),
             source: self.source_id(),
+            request: claim.request.clone(),
             source_table: claim.source_table.clone(),
             current: true,
+            standing: None,
             created: stage.created,
             shape: schema.shape(),
             columns: self.fed_columns(&schema),

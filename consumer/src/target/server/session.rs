@@ -15,7 +15,7 @@ use super::load::Stage;
 use super::widen::Misfit;
 use crate::target::form::Form;
 use crate::target::owner::Identity;
-use crate::target::{Checkpoint, Holdings, Set};
+use crate::target::{Checkpoint, Holdings, Set, Stand};
 use crate::{Error, ErrorKind, Result};
 
 /// What all connections of one consumer know.
@@ -33,6 +33,7 @@ pub(super) struct Memory {
 /// The half of a change to a table that belongs in the transaction.
 pub(super) enum Deferred {
     Record(Box<Record>),
+    Stand(Stand),
     Statement(String),
     Copy(Copy),
     /// Another source has lost a table to this one.
@@ -160,6 +161,7 @@ impl<S: Server> Session<S> {
         for work in std::mem::take(&mut self.deferred) {
             match work {
                 Deferred::Record(record) => self.store(&record)?,
+                Deferred::Stand(stand) => self.stand(&stand)?,
                 Deferred::Statement(sql) => drop(self.server.execute(&sql, &[])?),
                 Deferred::Copy(copy) => copy.run(&mut self.server)?,
                 Deferred::Disturb(source) => self.disturb(&source)?,

@@ -1,26 +1,29 @@
 //! Changes to a table as a whole, in the order of the source's changes.
 
-use super::catalog::{Record, tables_changed};
+use super::catalog::{Record, state, tables_changed};
 use super::dialect::{Change, Existing, Place, Server};
 use super::session::{Deferred, Session};
 use super::widen::refusal;
 use crate::sequence::Sequence;
 use crate::target::form::Form;
-use crate::target::{Alteration, Claim, Setup};
+use crate::target::{Alteration, Claim, Setup, Stand};
 use crate::{Result, Shape};
+
+const TABLES_PER_STATEMENT: usize = 500;
 
 impl<S: Server> Session<S> {
     pub(super) fn set_up(&mut self, setup: &Setup) -> Result<()> {
         let name = match setup {
             Setup::Replace(claim) => return self.replace(claim).map(drop),
             Setup::Alter(claim, alterations) => return self.alter(claim, alterations),
+            Setup::Stand(stand) => return self.defer(Deferred::Stand(stand.clone())),
             Setup::Empty(name) | Setup::Abandon(name) => name,
         };
         let source = self.source_id();
         let Some(mut record) = self.record(name)?.filter(|record| record.source == source) else {
             return Ok(());
         };
-        record.current = false;
+        (record.current, record.standing) = (false, None);
         if matches!(setup, Setup::Empty(_))
             && let Some((place, _, Some(_))) = self.locate(&record.place)?
         {
@@ -30,6 +33,21 @@ impl<S: Server> Session<S> {
             record.current = true;
         }
         self.defer(Deferred::Record(Box::new(record)))
+    }
+
+    /// The commit's own condition keeps a second consumer out, so `from` is not looked at.
+    pub(super) fn stand(&mut self, stand: &Stand) -> Result<()> {
+        let (state, source) = (state(stand.to.as_ref()), self.source_id());
+        for tables in stand.tables.chunks(TABLES_PER_STATEMENT) {
+            let ids = Vec::from_iter(tables.iter().map(|name| self.server.fold_table(name)));
+            let update = format!(
+                "UPDATE {{tables}} SET state = ? WHERE source = ? AND state <> 'stale' AND id IN ({})",
+                vec!["?"; ids.len()].join(", ")
+            );
+            let parameters = [&state, &source].into_iter().chain(&ids);
+            self.change(&update, &Vec::from_iter(parameters.map(String::as_str)))?;
+        }
+        Ok(())
     }
 
     /// Each is a transaction of its own, since a server has room for only so many locks.
@@ -106,6 +124,7 @@ impl<S: Server> Session<S> {
         }
         record.shape = schema.shape();
         record.columns = self.fed_columns(schema);
+        record.request.clone_from(&claim.request);
         record.source_table.clone_from(&claim.source_table);
         record.before_ddl.clear();
         self.defer(Deferred::Record(Box::new(record)))

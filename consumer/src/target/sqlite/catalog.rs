@@ -5,7 +5,7 @@ use rusqlite::{Connection, OptionalExtension, params};
 use crate::schema::quoted;
 pub(super) use crate::target::owner::Identity;
 use crate::target::owner::{overtaken, unreadable_position};
-use crate::target::{Checkpoint, Claim, HeldTable, Holdings};
+use crate::target::{Checkpoint, Claim, HeldTable, Holdings, Stand, Standing};
 use crate::{Error, ErrorKind, Result, Shape, Storage};
 
 /// `_tapline_rowids` is stored as the tables that are keyed by their rowid are. Its one row has
@@ -17,10 +17,10 @@ const TABLES: &str = "
     CREATE TABLE IF NOT EXISTS _tapline_tables (
         name TEXT PRIMARY KEY COLLATE NOCASE, source INTEGER NOT NULL, source_table TEXT NOT NULL,
         is_current INTEGER NOT NULL, created INTEGER NOT NULL, by_rowid INTEGER NOT NULL,
-        shape TEXT NOT NULL) WITHOUT ROWID;
+        shape TEXT NOT NULL, request TEXT NOT NULL, standing TEXT) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS _tapline_rowids (unused);
     CREATE INDEX IF NOT EXISTS _tapline_rowids_kept ON _tapline_rowids (unused) WHERE 0;
-    UPDATE _tapline_tables SET is_current = 0
+    UPDATE _tapline_tables SET is_current = 0, standing = NULL
         WHERE by_rowid AND NOT EXISTS (SELECT 1 FROM _tapline_rowids WHERE rowid = 2);
     DELETE FROM _tapline_rowids WHERE rowid <> 2;
     INSERT OR IGNORE INTO _tapline_rowids (rowid) VALUES (2);";
@@ -108,13 +108,14 @@ pub(super) fn holdings(
     holdings.checkpoint = checkpoint;
     let mut held = connection.prepare(&format!(
         "SELECT name, source_table, shape,
-             is_current AND lower(name) IN ({MARKED})
+             (is_current OR standing NOT NULL) AND lower(name) IN ({MARKED})
                  AND (NOT by_rowid OR EXISTS (SELECT 1 FROM _tapline_rowids WHERE rowid = 2)
                  AND EXISTS (SELECT 1 FROM pragma_index_list(held.name) AS own
                      WHERE own.name = '_tapline_key_' || held.name COLLATE NOCASE)),
              created AND NOT EXISTS (
                  SELECT 1 FROM pragma_index_list(held.name) WHERE \"unique\" AND origin <> 'pk'),
-             by_rowid + (SELECT count(*) FROM pragma_table_xinfo(held.name))
+             by_rowid + (SELECT count(*) FROM pragma_table_xinfo(held.name)),
+             request, standing
          FROM _tapline_tables AS held WHERE source = ?1"
     ))?;
     let mut rows = held.query([source_id])?;
@@ -127,11 +128,15 @@ pub(super) fn holdings(
             holdings.constrained.remove(&folded);
         }
         (holdings.widths).insert(folded, row.get::<_, u32>(5)? as usize);
+        let is_intact = exists && row.get(3)?;
+        let standing: Option<String> = row.get(7)?;
         holdings.tables.push(HeldTable {
             name,
+            request: row.get(6)?,
             source_table: row.get(1)?,
             shape: Shape(row.get(2)?),
-            current: exists && row.get(3)?,
+            current: is_intact && standing.is_none(),
+            standing: (standing.filter(|_| is_intact)).and_then(|text| Standing::parse(&text)),
         });
     }
     Ok((Some(source_id), holdings))
@@ -212,8 +217,8 @@ pub(super) fn record(
     let schema = &claim.schema;
     let mut statement = connection.prepare_cached(
         "REPLACE INTO _tapline_tables
-             (name, source, source_table, is_current, created, by_rowid, shape)
-         VALUES (?1, ?2, ?3, 1, ?4, ?5, ?6)",
+             (name, source, source_table, is_current, created, by_rowid, shape, request)
+         VALUES (?1, ?2, ?3, 1, ?4, ?5, ?6, ?7)",
     )?;
     statement.execute(params![
         schema.name,
@@ -222,6 +227,7 @@ pub(super) fn record(
         created,
         schema.hints.sqlite == Some(Storage::HiddenRowid),
         schema.shape().0,
+        claim.request,
     ])?;
     let (mark, table) = (
         quoted(&format!("_tapline_feeds_{}", schema.name)),
@@ -237,8 +243,23 @@ pub(super) fn record(
     Ok(())
 }
 
+pub(super) fn stand(connection: &Connection, source_id: i64, stand: &Stand) -> Result<()> {
+    let mut statement = connection.prepare_cached(
+        "UPDATE _tapline_tables SET is_current = ?3 IS NULL, standing = ?3
+         WHERE name = ?1 AND source = ?4 AND (is_current OR standing NOT NULL)
+             AND (?2 IS NULL OR standing = ?2)",
+    )?;
+    let [from, to] = [&stand.from, &stand.to].map(|it| it.as_ref().map(Standing::to_string));
+    for table in stand.tables.iter() {
+        if statement.execute(params![table, from, to, source_id])? == 0 && from.is_some() {
+            return Err(overtaken());
+        }
+    }
+    Ok(())
+}
+
 pub(super) fn set_current(connection: &Connection, table: &str, current: bool) -> Result<()> {
-    let update = "UPDATE _tapline_tables SET is_current = ?2 WHERE name = ?1";
+    let update = "UPDATE _tapline_tables SET is_current = ?2, standing = NULL WHERE name = ?1";
     connection.execute(update, params![table, current])?;
     Ok(())
 }

@@ -52,6 +52,7 @@ pub(super) fn apply(connection: &Connection, source_id: i64, setup: &Setup) -> R
             finish(connection, source_id, claim, created, is_new)
         }
         Setup::Alter(claim, alterations) => alter(connection, source_id, claim, alterations),
+        Setup::Stand(stand) => catalog::stand(connection, source_id, stand),
         Setup::Empty(table) if connection.table_exists(None, table.as_str())? => {
             empty(connection, table)?;
             catalog::set_current(connection, table, true)

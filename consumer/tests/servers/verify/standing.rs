@@ -294,7 +294,7 @@ fn one_backlog_takes_each_table_back_to_the_targets_position() {
 fn a_table_that_a_running_consumer_leaves_out_is_unproved() {
     let mut rig = Rig::new(Kind::Sqlite, &format!("{ITEMS}; CREATE TABLE other(x)"));
     rig.once();
-    rig.options.tables = vec!["other".into()];
+    rig.options.select(&["other"]);
     let running = rig.follow();
     let impatient = Options {
         wait: Duration::ZERO,

@@ -1,0 +1,235 @@
+//! Takes requests into service and out of it, and gives each the tables that the target holds for it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tapline::{Layout, Table};
+
+use super::Feed;
+use super::tables::{Halt, Served, State};
+use crate::changes::Certainty;
+use crate::selection::Selection;
+use crate::source::Source;
+use crate::target::{HeldTable, Standing};
+use crate::{Event, Kind, Mapper, Reason, Result, Strategy};
+
+impl Feed<'_> {
+    /// Makes these the requests. It gives `false` while a load of an old one is yet to end.
+    pub(super) fn deploy(&mut self, source: &mut dyn Source, wanted: &[Mapper]) -> Result<bool> {
+        let mut new = wanted.to_vec();
+        for served in self.tables.requests.iter_mut().filter(|it| !it.is_retired) {
+            match (new.iter()).position(|it| it.request() == served.mapper.request()) {
+                Some(same) => drop(new.remove(same)),
+                None => served.is_retired = true,
+            }
+        }
+        let requests = &self.tables.requests;
+        let old = (self.tables).those(|table| requests[table.request].is_retired);
+        if new.is_empty() && old.is_empty() {
+            return Ok(true);
+        }
+        old.iter().for_each(|&index| self.cancel_load(index));
+        if old.iter().any(|&index| self.loads.is_running(index)) {
+            return Ok(false);
+        }
+        // The journal may be pruned as far as the target has committed.
+        if !self.commit_now() {
+            return Ok(false);
+        }
+        let held = old.into_iter().flat_map(|index| self.retire(index));
+        let held = held.collect();
+        self.install(&new, held, &source.tables()?)?;
+        self.must_survey = true;
+        Ok(true)
+    }
+
+    /// Gives a table's target tables as the target has them.
+    fn retire(&mut self, index: usize) -> Vec<HeldTable> {
+        let table = &mut self.tables.all[index];
+        let (standing, source) = (table.stored.clone(), table.source);
+        table.state = State::Retired;
+        if let Some(source) = source {
+            (self.tables.sources[source].followed).retain(|other| *other != index);
+        }
+        let mut held = self.tables.release(index);
+        self.tables.unreserve(index);
+        for held in held.iter_mut().filter(|held| held.current) {
+            (held.current, held.standing) = (standing.is_none(), standing.clone());
+        }
+        held
+    }
+
+    /// Serves further requests. Those of the `held` tables that none of them fills are left behind.
+    pub(super) fn install(
+        &mut self,
+        mappers: &[Mapper],
+        held: Vec<HeldTable>,
+        definitions: &[Arc<Table>],
+    ) -> Result<()> {
+        let first = self.tables.requests.len();
+        for mapper in mappers {
+            let request = mapper.request();
+            self.tables.requests.push(Served {
+                mapper: mapper.clone(),
+                loads: self.offers_scan && request.kind != Kind::Changes,
+                certainty: match request.kind {
+                    Kind::Changes => Certainty::MayLack,
+                    _ => self.settings.certainty,
+                },
+                is_stopped: false,
+                is_retired: false,
+                newcomer: None,
+            });
+        }
+        let mut by_source: HashMap<String, Vec<HeldTable>> = HashMap::new();
+        for held in held {
+            let siblings = by_source.entry(held.source_table.clone()).or_default();
+            siblings.push(held);
+        }
+        let mut by_source = Vec::from_iter(by_source);
+        by_source.sort_by(|a, b| a.0.cmp(&b.0));
+        let by_name: HashMap<_, _> = definitions.iter().map(|it| (&it.name, &**it)).collect();
+        let mut left = Vec::new();
+        for (name, mut held) in by_source {
+            let definition = by_name.get(&name).copied();
+            for (request, own) in (first..).zip(self.share_out(mappers, definition, &mut held)) {
+                if !own.is_empty() {
+                    let source = self.tables.source_named(&name);
+                    let index = self.tables.follow(request, Some(source));
+                    self.take_in(index, own);
+                }
+            }
+            held.retain(|held| held.current || held.standing.iter().any(|s| *s != Standing::Left));
+            if !held.is_empty() {
+                (self.outbox).report_at_commit(Event::LeftBehind { table: name });
+            }
+            left.extend(held.into_iter().map(|held| held.name));
+        }
+        self.stand(left, Some(Standing::Left));
+        for request in first..self.tables.requests.len() {
+            if !self.tables.requests[request].loads {
+                self.add_newcomer(request)?;
+            }
+        }
+        for definition in definitions {
+            self.tables.source(definition);
+        }
+        self.must_reconcile = true;
+        self.pin_backlog_at_most();
+        Ok(())
+    }
+
+    /// For each request, takes its tables out of those that one source table has fed.
+    ///
+    /// A table goes to the request that would make it, so that one which is renamed keeps it.
+    fn share_out(
+        &self,
+        mappers: &[Mapper],
+        definition: Option<&Table>,
+        held: &mut Vec<HeldTable>,
+    ) -> Vec<Vec<HeldTable>> {
+        let abilities = self.session.abilities;
+        let (mut shares, mut takes_more) = (Vec::new(), Vec::new());
+        for mapper in mappers {
+            let decoder = (definition.filter(|it| mapper.includes(it)))
+                .map(|definition| mapper.decoder(definition, abilities.into()));
+            let schemas = decoder.iter().flatten().flat_map(|it| it.schemas());
+            let names = Vec::from_iter(schemas.map(|schema| abilities.fold(&schema.name)));
+            let is_made = |held: &mut HeldTable| names.contains(&abilities.fold(&held.name));
+            let share = Vec::from_iter(held.extract_if(.., is_made));
+            takes_more.push(match (definition, decoder) {
+                (None, _) | (_, Some(Err(_))) => true,
+                (_, None) => false,
+                // The backlog may have an older definition, with other child tables.
+                (Some(it), _) => matches!(it.layout, Layout::Fdt { .. }) && !share.is_empty(),
+            });
+            shares.push(share);
+        }
+        for ((mapper, share), takes_more) in mappers.iter().zip(&mut shares).zip(takes_more) {
+            let (request, selection) = (mapper.request(), Selection::new(&mapper.request().tables));
+            share.extend(held.extract_if(.., |held| {
+                takes_more
+                    && held.request == request.name
+                    && held.standing != Some(Standing::Left)
+                    && selection.includes(&held.source_table)
+            }));
+        }
+        shares
+    }
+
+    /// Goes on from where the target says that a table stands.
+    fn take_in(&mut self, index: usize, held: Vec<HeldTable>) {
+        let kind = self.tables.kind(index);
+        // Tables that stand at different places cannot go on together.
+        let standing = held.iter().find_map(|held| held.standing.clone());
+        for mut held in held {
+            held.current = match &standing {
+                None => held.current,
+                Some(_) if held.standing != standing => false,
+                Some(Standing::Left) => kind == Kind::Changes,
+                Some(Standing::Copied) => kind != Kind::Synchronize,
+                Some(_) => true,
+            };
+            self.tables.hold_as(index, held);
+        }
+        let table = &mut self.tables.all[index];
+        let is_intact = table.held.iter().all(|held| held.current);
+        (table.state, table.halt) = match standing.clone() {
+            Some(Standing::Behind(at)) if kind != Kind::Copy => (State::Behind(at), None),
+            Some(Standing::Offline(at, why)) if kind != Kind::Copy => {
+                (State::Behind(at), Some(Halt::Offline(why)))
+            }
+            Some(Standing::Discarded) => (State::Unloaded(Reason::Stale), Some(Halt::Discarded)),
+            Some(Standing::Copied) if kind == Kind::Copy && is_intact => (State::Copied, None),
+            _ if kind == Kind::Changes && (standing.is_some() || !table.is_current()) => {
+                (State::Unloaded(Reason::Stale), None)
+            }
+            _ => (State::Replicating, None),
+        };
+        table.stored = standing;
+        if table.state == State::Replicating && !table.is_current() {
+            table.stored = None;
+        }
+    }
+
+    /// Decides from where a request that has no loads follows the tables that the target lacks.
+    fn add_newcomer(&mut self, request: usize) -> Result<()> {
+        let own = self.tables.those(|table| table.request == request);
+        let own = || own.iter().map(|&index| &self.tables.all[index]);
+        let is_unloaded = own().all(|table| matches!(table.state, State::Unloaded(_)));
+        let is_discarded = is_unloaded && own().any(|table| table.halt == Some(Halt::Discarded));
+        let running = own().filter(|table| table.halt.is_none());
+        let state = match running.filter_map(|table| table.position()).min() {
+            Some(position) => State::Behind(position),
+            None if !is_unloaded => State::Replicating,
+            None if is_discarded => State::Unloaded(Reason::Stale),
+            None if self.tables.requests[request].mapper.request().kind == Kind::Changes => {
+                State::Unloaded(Reason::New)
+            }
+            None => match self.journal.read_from_start()?.position() {
+                start if start < self.position => State::Behind(start),
+                _ => State::Replicating,
+            },
+        };
+        let index = self.tables.follow(request, None);
+        self.tables.requests[request].newcomer = Some(index);
+        self.tables.all[index].state = state;
+        self.tables.all[index].halt = is_discarded.then_some(Halt::Discarded);
+        Ok(())
+    }
+}
+
+fn strategies(mapper: &Mapper) -> impl Iterator<Item = Strategy> {
+    let request = mapper.request();
+    let own = request.mappings.iter().filter_map(|it| it.strategy);
+    own.chain([request.strategy])
+}
+
+/// Whether a reload can make up for a lost place in the journal, in all of these requests.
+pub(crate) fn are_rebuildable(mappers: &[Mapper]) -> bool {
+    mappers.iter().all(|mapper| match mapper.request().kind {
+        Kind::Synchronize => strategies(mapper).all(|it| it == Strategy::Mirror),
+        Kind::Copy => true,
+        Kind::Changes => false,
+    })
+}
