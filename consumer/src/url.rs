@@ -63,7 +63,7 @@ impl SourceUrl {
     }
 
     /// Refuses a server's database as its own target. Files are told apart once they are open.
-    pub(crate) fn refuse_same(&self, target: &TargetUrl, stop: &Stop) -> Result<()> {
+    pub fn refuse_same(&self, target: &TargetUrl, stop: &Stop) -> Result<()> {
         match (self, target) {
             (Self::Postgres(source), TargetUrl::Postgres(target)) => {
                 source::postgres::refuse_same(source, target, stop)

@@ -1,11 +1,13 @@
 //! What the controller can be told, and what it answers.
 
+use std::fmt::{self, Display};
 use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::config::Document;
+use crate::failure::Failure;
 use crate::state::State;
 
 /// It has no `Debug`, since a configuration may hold passwords.
@@ -37,6 +39,12 @@ pub enum Command {
         #[serde(default)]
         target: Option<String>,
     },
+    /// Reloads every request of a source.
+    ReloadSource {
+        source: String,
+        #[serde(default)]
+        target: Option<String>,
+    },
     CaptureEnable {
         request: String,
         #[serde(default)]
@@ -57,6 +65,21 @@ pub enum Command {
         #[serde(default)]
         confirmed: bool,
     },
+}
+
+impl Command {
+    pub fn changes_anything(&self) -> bool {
+        !matches!(
+            self,
+            Self::Compare { .. }
+                | Self::Validate { .. }
+                | Self::Deploy { dry_run: true, .. }
+                | Self::QueueDelete {
+                    confirmed: false,
+                    ..
+                }
+        )
+    }
 }
 
 /// What `start` or `stop` applies to.
@@ -92,10 +115,33 @@ pub struct Reply {
     /// The outcome, in sentences.
     pub lines: Vec<String>,
     pub warnings: Vec<String>,
+    /// What was asked for, but has not come about.
+    pub faults: Vec<Failure>,
     /// What a deploy has changed, or would.
     pub changes: Vec<Change>,
     /// The requests concerned, as they stand afterwards.
     pub requests: Vec<RequestState>,
+}
+
+impl Reply {
+    pub fn say(&mut self, line: impl Into<String>) {
+        self.lines.push(line.into());
+    }
+
+    /// Of one order to several consumers. It is a failure only if none has carried it out.
+    pub fn of_outcomes(outcomes: Vec<Result<String, Failure>>) -> Result<Self, Failure> {
+        let mut reply = Self::default();
+        for outcome in outcomes {
+            match outcome {
+                Ok(line) => reply.lines.push(line),
+                Err(failure) => reply.faults.push(failure),
+            }
+        }
+        if reply.lines.is_empty() {
+            Failure::of_all(reply.faults.drain(..))?;
+        }
+        Ok(reply)
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -138,6 +184,12 @@ impl DrainTimeout {
 impl Default for DrainTimeout {
     fn default() -> Self {
         Self(5)
+    }
+}
+
+impl Display for DrainTimeout {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} minutes", self.0)
     }
 }
 

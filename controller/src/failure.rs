@@ -5,6 +5,8 @@ use std::{fmt, io};
 use serde::{Deserialize, Serialize};
 use tapline_consumer::ErrorKind;
 
+use crate::config::Key;
+
 pub type Result<T> = std::result::Result<T, Failure>;
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -54,6 +56,38 @@ impl Failure {
 
     pub fn unavailable(message: impl Into<String>) -> Self {
         Self::new(Kind::Consumer(ErrorKind::Unavailable), message)
+    }
+
+    /// The first, with the others attached, if there is any.
+    pub fn of_all(failures: impl IntoIterator<Item = Self>) -> Result<()> {
+        let mut failures = failures.into_iter();
+        failures.next().map_or(Ok(()), |mut first| {
+            first.others.extend(failures);
+            Err(first)
+        })
+    }
+
+    /// A consumer's advice names the options of `tapline replicate`, which the controller lacks.
+    pub fn for_controller(self, key: &Key) -> Self {
+        let advice = self.next_step.as_deref().unwrap_or_default();
+        let reload = format!(
+            "tapline reload --source {} --target {}",
+            key.source, key.target
+        );
+        let advice = match self.kind {
+            Kind::Consumer(ErrorKind::Occupied) => "set create = \"replace\" in the request to \
+                overwrite its rows, or leave it out of `tables`, or give the request a `prefix`"
+                .to_owned(),
+            Kind::Consumer(ErrorKind::SourceRewound) => {
+                format!("save what you need from the target, then: {reload}")
+            }
+            Kind::Consumer(ErrorKind::Mismatch) if advice.contains("--replace") => {
+                advice.replace("--replace", "create = \"replace\"")
+            }
+            _ if advice.is_empty() => return self,
+            _ => advice.replace("--replace", &format!("`{reload}`")),
+        };
+        self.with_next_step(advice.replace("--tables", "`tables`"))
     }
 
     pub fn is_damage(&self) -> bool {

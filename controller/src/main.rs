@@ -7,6 +7,7 @@ mod commands;
 mod config;
 mod console;
 mod controller;
+mod deploy;
 mod failure;
 mod gauge;
 mod http;
@@ -18,8 +19,9 @@ mod supervisor;
 
 use clap::{Parser, Subcommand};
 
-use commands::{Verdict, capture, demo, journal, replicate, schema, verify};
+use commands::{Verdict, capture, demo, journal, operate, replicate, run, schema, verify};
 use console::Console;
+use signals::until;
 
 /// Replicates the transactions that tapline captures inside a database: whole, once and in order.
 #[derive(Parser)]
@@ -48,6 +50,14 @@ enum Command {
     Replicate(replicate::Arguments),
     Status(commands::status::Arguments),
     Verify(verify::Arguments),
+    Run(run::Arguments),
+    Validate(commands::deploy::Validate),
+    Deploy(commands::deploy::Deploy),
+    Start(operate::Start),
+    Stop(operate::Stop),
+    Reload(operate::Reload),
+    #[command(subcommand)]
+    Queue(operate::Queue),
     #[command(subcommand)]
     Journal(journal::Command),
     #[command(subcommand)]
@@ -65,6 +75,13 @@ async fn dispatch(command: Command, console: Console) -> failure::Result<Verdict
             let its_stop = stop.clone();
             signals::abandon_on(&stop, move || verify::run(arguments, &console, &its_stop)).await
         }
+        Command::Run(arguments) => run::run(arguments, &console, &stop).await,
+        Command::Validate(it) => until(&stop, commands::deploy::validate(it, &console)).await,
+        Command::Deploy(it) => until(&stop, commands::deploy::deploy(it, &console)).await,
+        Command::Start(it) => until(&stop, operate::start(it, &console)).await,
+        Command::Stop(it) => until(&stop, operate::stop(it, &console)).await,
+        Command::Reload(it) => until(&stop, operate::reload(it, &console)).await,
+        Command::Queue(it) => until(&stop, operate::queue(it, &console)).await,
         Command::Journal(command) => {
             signals::abandon_on(&stop, move || journal::run(command, &console)).await
         }

@@ -35,6 +35,15 @@ pub async fn abandon_on<T: Send + 'static>(
     }
 }
 
+/// Waits for a command that the controller carries out, and will finish with no one waiting.
+pub async fn until<T>(stop: &Stop, outcome: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::select! {
+        outcome = outcome => outcome,
+        () = stop.requested() => Err(interrupted()
+            .with_next_step("tapline status; the controller finishes what it has begun")),
+    }
+}
+
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     tokio::task::spawn_blocking(work)
         .await

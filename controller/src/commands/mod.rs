@@ -4,8 +4,11 @@
 
 pub mod capture;
 pub mod demo;
+pub mod deploy;
 pub mod journal;
+pub mod operate;
 pub mod replicate;
+pub mod run;
 pub mod schema;
 pub mod status;
 pub mod verify;

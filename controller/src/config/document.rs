@@ -13,7 +13,7 @@ use super::Problem;
 use crate::failure::{Failure, Result};
 
 /// Room for about 20,000 mappings.
-pub const MAX_BYTES: usize = 4 << 20;
+const MAX_BYTES: usize = 4 << 20;
 
 /// It has no `Debug`, since the text may hold passwords.
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -46,6 +46,11 @@ impl Document {
             )),
             None => Ok(document),
         }
+    }
+
+    /// Its settings, whatever their layout. Text that is not TOML has none.
+    pub fn table(&self) -> toml::Table {
+        self.text.parse().unwrap_or_default()
     }
 
     /// The line itself is never shown, since it may hold a password.

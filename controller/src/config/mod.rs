@@ -4,6 +4,7 @@ mod document;
 mod endpoint;
 mod file;
 mod problem;
+pub mod remote;
 mod values;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -17,7 +18,7 @@ use tapline_consumer::{Request, SourceUrl, TargetUrl};
 use toml::Spanned;
 
 use crate::failure::{Failure, Result};
-pub use document::{Document, MAX_BYTES};
+pub use document::Document;
 pub use endpoint::{Endpoint, real_path};
 use file::{File, Named, RequestSection};
 pub use problem::{Problem, shown, suggestion};
@@ -203,6 +204,13 @@ impl Config {
     }
 }
 
+impl Job {
+    /// Whether one consumer can go from the other job to this one without a restart.
+    pub fn connects_as(&self, other: &Self) -> bool {
+        (&self.source, &self.target) == (&other.source, &other.target)
+    }
+}
+
 impl Route {
     pub fn keys(&self) -> impl Iterator<Item = Key> {
         self.targets.iter().map(|target| Key {
@@ -216,6 +224,13 @@ impl Display for Key {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{} -> {}", self.source, self.target)
     }
+}
+
+/// `[http]` alone, which needs no secret.
+pub fn http(document: &Document, folder: &Path) -> Result<crate::http::Settings> {
+    let mut settings = parse(document)?.http;
+    (settings.check(folder)).map_err(|problem| document.explain(problem))?;
+    Ok(settings)
 }
 
 fn parse(document: &Document) -> Result<File> {

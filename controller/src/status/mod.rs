@@ -1,8 +1,10 @@
 //! How everything stands.
 
+mod gather;
 mod model;
 pub mod screen;
 
+pub use gather::{gather, timestamp};
 pub use model::*;
 
 /// What the JSON calls a variant.

@@ -4,6 +4,7 @@ mod bad_input;
 mod c_host;
 mod chinook;
 mod commands;
+mod controlling;
 mod damage;
 mod divergence;
 mod doubt;

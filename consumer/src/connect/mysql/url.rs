@@ -69,6 +69,17 @@ impl MysqlUrl {
         url.split_once(':').is_some_and(|(scheme, _)| is_it(scheme))
     }
 
+    /// Whether the text is a URL that would have this machine's passwords or key files read for it.
+    pub fn borrows_credentials(text: &str) -> bool {
+        let borrows = |options: Vec<_>| {
+            let own = apply(&options, Settings::default())?;
+            let files = [own.defaults_file, own.defaults_extra_file, own.ssl_key];
+            Ok(files.iter().any(Option::is_some)
+                || own.password.is_none() && complete(&options)?.password.is_some())
+        };
+        options_of(text).and_then(borrows).unwrap_or(false)
+    }
+
     /// Reads the files anew, since a password may have been changed there.
     pub(super) fn settings(&self) -> Result<Settings> {
         complete(&self.options)

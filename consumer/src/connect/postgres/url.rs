@@ -82,7 +82,7 @@ const IGNORED: [&str; 9] = [
 ];
 
 /// A PostgreSQL database. It displays without its password.
-#[derive(Clone, Eq, PartialEq)]
+#[derive(Clone, Default, Eq, PartialEq)]
 pub struct PostgresUrl {
     pub(super) hosts: Vec<Host>,
     pub(super) user: String,
@@ -110,6 +110,21 @@ impl PostgresUrl {
     pub fn is_one(url: &str) -> bool {
         let is_it = |scheme: &str| matches!(&*scheme.to_lowercase(), "postgres" | "postgresql");
         url.split_once(':').is_some_and(|(scheme, _)| is_it(scheme))
+    }
+
+    /// Whether the text is a URL that would have this machine's passwords or key files read for it.
+    pub fn borrows_credentials(text: &str) -> bool {
+        let mut url = Self::default();
+        if url.read(text).is_err() {
+            return false;
+        }
+        let has_own = url.get("password").is_some();
+        let names_file = ["passfile", "service", "sslkey"].map(|name| url.get(name).is_some());
+        let has_any = |url: &Self| {
+            let is_in_file = |host| files::password(url, host).is_some();
+            url.get("password").is_some() || url.hosts.iter().any(is_in_file)
+        };
+        names_file.contains(&true) || !has_own && url.complete().is_ok() && has_any(&url)
     }
 
     pub(super) fn get(&self, parameter: &str) -> Option<&str> {
@@ -256,12 +271,7 @@ impl FromStr for PostgresUrl {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let mut url = Self {
-            hosts: Vec::new(),
-            user: String::new(),
-            database: String::new(),
-            parameters: BTreeMap::new(),
-        };
+        let mut url = Self::default();
         url.read(text)?;
         url.complete()?;
         Ok(url)

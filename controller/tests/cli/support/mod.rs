@@ -1,6 +1,7 @@
 //! What the tests share.
 
 mod compare;
+pub mod controller;
 mod nucleus;
 mod process;
 mod programs;
@@ -12,6 +13,7 @@ mod target;
 use std::time::{Duration, Instant};
 
 pub use compare::open;
+pub use controller::{Controller, ONE_REQUEST};
 pub use nucleus::Nucleus;
 pub use process::{Process, Ran};
 pub use programs::{PYTHON, Recorder, compiled, compiled_from, extension, library, program};
