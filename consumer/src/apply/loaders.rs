@@ -190,9 +190,11 @@ fn serve(session: &Session, number: usize, jobs: &mpsc::Receiver<Job>) {
 
 fn apply(connection: &Connection, work: Work) -> Result<Batch> {
     let mut transaction = connection.begin()?;
-    for write in &work.split.independent {
-        transaction.write(&work.batch.set(write))?;
-    }
+    let independent = work.batch.sets(&work.split.independent);
+    transaction.anticipate(&independent)?;
+    independent
+        .iter()
+        .try_for_each(|set| transaction.write(set))?;
     if let Some(predecessor) = work.predecessor {
         transaction.flush()?;
         predecessor.blocking_recv().map_err(|_| stopped())?;

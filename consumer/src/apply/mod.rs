@@ -132,7 +132,7 @@ impl<'a> Applier<'a> {
         let applying = self.session.progress.meter.applying(&mut batch);
         let mut steps = std::mem::take(&mut batch.steps);
         let (last, mut next) = (steps.len() - 1, None);
-        for (index, step) in steps.iter_mut().enumerate() {
+        for index in 0..steps.len() {
             let mut current = match open.take() {
                 Some(current) => current,
                 None => Open {
@@ -141,7 +141,11 @@ impl<'a> Applier<'a> {
                     tally: Tally::default(),
                 },
             };
-            match step {
+            if index == 0 {
+                let sets = batch.sets(steps.iter().map_while(Step::write));
+                current.transaction.anticipate(&sets)?;
+            }
+            match &mut steps[index] {
                 Step::SetUp(setup) => current.transaction.set_up(setup)?,
                 Step::Write(write) => {
                     self.write(

@@ -18,8 +18,13 @@ const BATCH_BYTES: usize = 4 << 20;
 const BATCH_CHANGES: usize = 1 << 15;
 /// Or after so many transactions, which may all be empty.
 const MAX_BATCH_TRANSACTIONS: usize = 1 << 16;
-/// Batches grow by this factor while each goes over the same keys, and so the same pages.
+/// Batches grow by this factor while each goes over the same keys, and so the same pages, or has
+/// only a few changes for each of many tables. Several loaders gain more from small batches.
 const SCATTERED_FACTOR: usize = 3;
+/// A set of fewer changes costs a server more for its statement than for its rows.
+const SMALL_SET: usize = 64;
+/// The first batch is this many times smaller and the next ones double, so the target starts soon.
+const FIRST_DIVISOR: usize = 8;
 /// A batch that is this much too large is sent within a transaction, which keeps memory flat.
 const OVERRUN_BYTES: usize = 4 << 20;
 /// A larger batch holds a large value, and its memory is not kept.
@@ -39,6 +44,9 @@ pub(crate) struct Outbox {
     boundaries: usize,
     /// 1, or [`SCATTERED_FACTOR`].
     factor: usize,
+    may_grow: bool,
+    /// From [`FIRST_DIVISOR`] down to 1.
+    divisor: usize,
     /// What leads up to the boundary, and what has come since.
     before_boundary: Tally,
     pub tally: Tally,
@@ -55,7 +63,12 @@ pub(crate) struct Inbox {
     used: mpsc::UnboundedSender<Batch>,
 }
 
-pub(crate) fn channel(care: Care, has_triggers: bool, meter: Arc<Meter>) -> (Outbox, Inbox) {
+pub(crate) fn channel(
+    care: Care,
+    has_triggers: bool,
+    loaders: usize,
+    meter: Arc<Meter>,
+) -> (Outbox, Inbox) {
     let (sender, batches) = mpsc::channel(WAITING_BATCHES);
     let (give_back, used) = mpsc::unbounded_channel();
     let mut planner = Planner::default();
@@ -69,6 +82,8 @@ pub(crate) fn channel(care: Care, has_triggers: bool, meter: Arc<Meter>) -> (Out
         boundary: None,
         boundaries: 0,
         factor: 1,
+        may_grow: loaders == 1,
+        divisor: FIRST_DIVISOR,
         before_boundary: Tally::default(),
         tally: Tally::default(),
         meter,
@@ -124,10 +139,11 @@ impl Outbox {
     #[inline]
     pub fn boundary(&mut self, checkpoint: Checkpoint) {
         self.mark(checkpoint);
-        if self.batch.changes.size_bytes() >= self.factor * BATCH_BYTES
-            || self.batch.changes.entries.len() >= self.factor * BATCH_CHANGES
+        if self.batch.changes.size_bytes() * self.divisor >= self.factor * BATCH_BYTES
+            || self.batch.changes.entries.len() * self.divisor >= self.factor * BATCH_CHANGES
             || self.boundaries >= MAX_BATCH_TRANSACTIONS
         {
+            self.divisor = self.divisor.div_ceil(2);
             self.send();
         }
     }
@@ -212,8 +228,15 @@ impl Outbox {
 
     fn send_planned(&mut self) {
         if !self.batch.steps.is_empty() {
-            let is_scattered = self.batch.in_old_ranges > self.batch.planned.len() / 2;
-            self.factor = if is_scattered { SCATTERED_FACTOR } else { 1 };
+            let (changes, sets) = (self.batch.planned.len(), self.batch.steps.len());
+            let is_spread = sets > SMALL_SET && changes < sets * SMALL_SET;
+            let is_scattered = self.batch.in_old_ranges > changes / 2;
+            self.factor = 1;
+            if self.may_grow && (is_scattered || is_spread) {
+                self.factor = SCATTERED_FACTOR;
+                // Each batch has a statement for every table.
+                self.divisor = if is_spread { 1 } else { self.divisor };
+            }
             let mut next = self.used.try_recv().unwrap_or_default();
             next.transaction = self.batch.transaction;
             self.meter.read(&self.batch, self.reading_since.elapsed());

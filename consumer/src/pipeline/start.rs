@@ -139,6 +139,7 @@ impl Consumer {
         let (outbox, mut inbox) = feed::channel(
             care.unzip().0.unwrap_or_default(),
             holdings.has_triggers,
+            self.loaders,
             self.progress.meter.clone(),
         );
         self.progress.meter.begin_session(stored, self.loaders);

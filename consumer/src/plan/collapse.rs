@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use super::above::Ranges;
+use super::keyless::Keyless;
 use crate::changes::Entry;
 use crate::target::Destination;
 use crate::{Action, Changes, Date, Row, Value};
@@ -27,6 +28,7 @@ pub(super) struct Collapser {
     fills: Vec<(Row, Row)>,
     net: Vec<Entry>,
     ranges: Ranges,
+    keyless: Keyless,
 }
 
 /// What a run of changes does to one row: it may delete it, and may then write it.
@@ -54,12 +56,12 @@ impl Collapser {
             entries = rest;
         }
         let key = &table.schema.key;
+        if key.is_empty() {
+            self.keyless.gather_inserts(entries, changes, out);
+            return None;
+        }
         let must_move = table.has_own_columns && entries.iter().any(|e| e.old != e.row);
-        if entries.len() < 2
-            || key.is_empty()
-            || must_move
-            || self.reduce(key, entries, changes).is_none()
-        {
+        if entries.len() < 2 || must_move || self.reduce(key, entries, changes).is_none() {
             out.extend_from_slice(entries);
             return None;
         }
@@ -172,7 +174,7 @@ impl Net {
 
 /// A number that orders as the value does, as far as eight bytes can.
 #[inline]
-fn head(value: Value<'_>) -> u64 {
+pub(super) fn head(value: Value<'_>) -> u64 {
     match value {
         Value::Integer(number) => number.cast_unsigned() ^ (1 << 63),
         Value::Text(bytes) | Value::Blob(bytes) => {

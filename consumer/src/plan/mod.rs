@@ -8,6 +8,7 @@ mod above;
 pub(crate) mod alter;
 mod collapse;
 pub(crate) mod conflict;
+mod keyless;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -63,10 +64,12 @@ impl Batch {
     }
 
     pub fn writes(&self) -> impl Iterator<Item = &Write> {
-        self.steps.iter().filter_map(|step| match step {
-            Step::Write(write) => Some(write),
-            _ => None,
-        })
+        self.steps.iter().filter_map(Step::write)
+    }
+
+    /// The sets of some of its writes.
+    pub fn sets<'a>(&'a self, writes: impl IntoIterator<Item = &'a Write>) -> Vec<Set<'a>> {
+        writes.into_iter().map(|write| self.set(write)).collect()
     }
 
     /// Whether it is whole transactions, one commit, and nothing else.
@@ -88,6 +91,15 @@ pub(crate) enum Step {
     Write(Write),
     /// All before this makes a state that the source had, which the target may commit.
     Commit(Box<(Checkpoint, Tally)>),
+}
+
+impl Step {
+    pub fn write(&self) -> Option<&Write> {
+        match self {
+            Self::Write(write) => Some(write),
+            _ => None,
+        }
+    }
 }
 
 /// A [`Set`] within a batch.

@@ -65,6 +65,11 @@ pub trait Target: Send {
     /// is repeated after a crash.
     fn set_up(&mut self, setup: &Setup) -> Result<()>;
 
+    /// Is told the sets that are written next, so that it can look their tables up together.
+    fn anticipate(&mut self, _sets: &[Set<'_>]) -> Result<()> {
+        Ok(())
+    }
+
     /// Applies a set, now or by the next flush or commit, which may then give its error.
     ///
     /// A large transaction comes as many sets, so that nothing holds it whole.

@@ -1,6 +1,6 @@
 //! Values arrive exactly or are refused, by a load and by the stream alike.
 
-use tapline::Value::Real;
+use tapline::Value::{self, Real};
 use tapline_consumer::ErrorKind::{Mismatch, Narrow, RowRejected};
 use tapline_testbed::Server;
 
@@ -23,6 +23,7 @@ on_both_servers!(
     a_value_that_does_not_fit_widens_its_column,
     text_that_a_server_cannot_hold_keeps_its_bytes,
     keys_that_a_column_type_would_merge_are_never_merged,
+    a_key_that_comes_during_the_load_never_takes_the_row_of_its_twin,
     the_servers_own_settings_change_no_value,
 );
 
@@ -369,6 +370,44 @@ fn keys_that_a_column_type_would_merge_are_never_merged(kind: Kind) {
                     "{table}: {error:?}"
                 ),
             }
+        }
+    }
+}
+
+/// The scan has passed the place of the second key, so only the replay brings it.
+fn a_key_that_comes_during_the_load_never_takes_the_row_of_its_twin(kind: Kind) {
+    for (declared, one, other) in [
+        ("k ANY", Value::Integer(7), Value::Text(b"7")),
+        (
+            "k DATETIME",
+            Value::Text(b"2024-03-10"),
+            Value::Text(b"2024-03-10 00:00:00"),
+        ),
+    ] {
+        for twin_stays in [true, false] {
+            let rig = Rig::with_host(kind);
+            rig.source.define("t", &[declared, "v INTEGER"], 1);
+            let filler = |isn: u64| (isn, image![&*format!("2000-01-0{isn}"), 0]);
+            let rows = [(2, image![one, 1])].into_iter().chain((3..7).map(filler));
+            rig.source.utility("t", rows);
+            rig.source.stall("t");
+            let mut running = rig.start_with(true, false);
+            running.wait_until("the scan stands still", |_| rig.source.stalled() == 1);
+            rig.source.put("t", 1, image![other, 2]);
+            rig.source.put("t", 3, image!["2000-01-03", 3]);
+            if !twin_stays {
+                rig.source.begin().delete("t", 1).commit();
+            }
+            rig.source.release_scans();
+            if twin_stays {
+                let error = running.fails(&[RowRejected], &["\"t\""]);
+                assert!(error.next_step().unwrap().contains("two are equal"));
+                continue;
+            }
+            running.succeeds();
+            let rows = rig.target.lines("SELECT v FROM t WHERE v > 0 ORDER BY v");
+            assert_eq!(rows, ["1", "3"]);
+            assert_eq!(rig.target.columns("t").len(), 2);
         }
     }
 }

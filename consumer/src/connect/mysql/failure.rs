@@ -79,8 +79,8 @@ fn of_server(reply: &ServerError) -> Error {
         | 1317 | 1927 | 1969 | 3024 | 4031 => {
             worded(ErrorKind::Unavailable, message).of_a_lock(matches!(code, 1205 | 1213))
         }
-        // Only a key may be quoted.
-        1062 if message.ends_with("PRIMARY'") => rejection(message),
+        // Only a key may be quoted. The remedy is one for a load and another for a change.
+        1062 if message.ends_with("PRIMARY'") => worded(ErrorKind::RowRejected, message),
         1062 | 1586 => {
             let words = format!("a row has a duplicate{}", after(" for key "));
             rejection(&words)

@@ -31,12 +31,17 @@ pub(super) struct Portrait {
 }
 
 impl MySql {
-    pub(super) fn portray(&mut self, table: &str) -> Result<Portrait> {
-        let definition = self.definitions(&show(table))?.pop();
-        Ok(Portrait {
+    pub(super) fn portray(&mut self, tables: &[&str]) -> Result<Vec<Portrait>> {
+        let shows: String = tables.iter().map(|table| show(table)).collect();
+        let definitions = self.definitions(&shows)?;
+        if definitions.len() != tables.len() {
+            return Err(tables_changed());
+        }
+        let portrait = |(&table, definition): (&&str, String)| Portrait {
             table: table.into(),
-            definition: definition.ok_or_else(tables_changed)?.into(),
-        })
+            definition: definition.into(),
+        };
+        Ok(tables.iter().zip(definitions).map(portrait).collect())
     }
 
     /// `false` means that `last` did not update exactly one row. The transaction is then still open.

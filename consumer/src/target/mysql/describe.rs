@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::types::{form_of, is_loose};
 use super::{MySql, quoted};
 use crate::Result;
-use crate::target::server::dialect::{Existing, ExistingColumn, Listed, Place};
+use crate::target::server::dialect::{Existing, ExistingColumn, Listed, Place, Server, padded};
 use crate::target::server::tables_changed;
 
 /// Ends the comment of a table that tapline feeds, followed by its mark.
@@ -87,50 +87,90 @@ impl MySql {
         Ok(listed.collect())
     }
 
-    pub(super) fn find(&mut self, table: &str) -> Result<Option<Existing>> {
-        let Some((ordinary, comment)) = self.comment(table)? else {
-            return Ok(None);
-        };
-        if ordinary && !table.starts_with("_tapline") {
-            // It is taken before the rest, so that a change in between shows at the next commit.
-            let portrait = self.portray(table)?;
-            if !portrait.definition.contains(mark_in(&comment)) {
+    pub(super) fn find(&mut self, tables: &[&str]) -> Result<Vec<Option<Existing>>> {
+        let comments = self.comments_of(tables)?;
+        if comments.iter().all(Option::is_none) {
+            return Ok(vec![None; tables.len()]);
+        }
+        let found = tables.iter().zip(&comments).filter_map(|(table, found)| {
+            let (ordinary, comment) = found.as_ref()?;
+            (*ordinary && !table.starts_with("_tapline")).then(|| (*table, mark_in(comment)))
+        });
+        let (fed, marks): (Vec<_>, Vec<_>) = found.unzip();
+        // They are taken before the rest, so that a change in between shows at the next commit.
+        for (portrait, mark) in self.portray(&fed)?.into_iter().zip(marks) {
+            if !portrait.definition.contains(mark) {
                 return Err(tables_changed());
             }
-            self.portraits.insert(table.to_owned(), portrait);
+            self.portraits.insert(portrait.table.to_string(), portrait);
         }
-        let mut indexes = self.indexes(table)?;
-        indexes.retain(|index| index.unique && index.plain && index.whole);
-        Ok(Some(Existing {
-            ordinary,
-            mark: mark_in(&comment).to_owned(),
-            columns: self
-                .columns(table)?
-                .into_iter()
-                .map(|found| found.column)
-                .collect(),
-            unique: indexes.into_iter().map(|index| index.columns).collect(),
-        }))
+        let parts = self
+            .indexes_of(tables)?
+            .into_iter()
+            .zip(self.columns_of(tables)?);
+        let all = comments
+            .into_iter()
+            .zip(parts)
+            .map(|(found, (mut indexes, columns))| {
+                let (ordinary, comment) = found?;
+                indexes.retain(|index| index.unique && index.plain && index.whole);
+                Some(Existing {
+                    ordinary,
+                    mark: mark_in(&comment).to_owned(),
+                    columns: columns.into_iter().map(|found| found.column).collect(),
+                    unique: indexes.into_iter().map(|index| index.columns).collect(),
+                })
+            });
+        Ok(all.collect())
+    }
+
+    /// For each table, its rows in one of the catalog's. Their first column is its name.
+    fn catalog_rows<const N: usize>(
+        &mut self,
+        tables: &[&str],
+        columns: &str,
+        from: &str,
+        order: &str,
+    ) -> Result<Vec<Vec<[String; N]>>> {
+        let (list, names) = padded(tables);
+        let sql = format!(
+            "SELECT table_name, {columns} FROM information_schema.{from}
+             WHERE {HERE} AND table_name IN ({list}) {order}"
+        );
+        let mut by_table = HashMap::<_, Vec<_>>::new();
+        for row in self.session.rows::<N>(&sql, &names)? {
+            by_table
+                .entry(self.fold_table(&row[0]))
+                .or_default()
+                .push(row);
+        }
+        let rows = |table: &&str| by_table.remove(&self.fold_table(table)).unwrap_or_default();
+        Ok(tables.iter().map(rows).collect())
     }
 
     /// Whether a table is an ordinary one, and its comment.
     pub(super) fn comment(&mut self, table: &str) -> Result<Option<(bool, String)>> {
-        let sql = format!(
-            "SELECT {IS_ORDINARY}, table_comment
-             FROM information_schema.TABLES WHERE {HERE} AND table_name = ?"
-        );
-        let found = self.session.rows(&sql, &[table])?.pop();
-        Ok(found.map(|[ordinary, comment]| (ordinary == "1", comment)))
+        Ok(self.comments_of(&[table])?.remove(0))
+    }
+
+    fn comments_of(&mut self, tables: &[&str]) -> Result<Vec<Option<(bool, String)>>> {
+        let columns = format!("{IS_ORDINARY}, table_comment");
+        let all = self
+            .catalog_rows(tables, &columns, "TABLES", "")?
+            .into_iter();
+        let comment = |[_, ordinary, comment]: [String; 3]| (ordinary == "1", comment);
+        Ok(all.map(|mut rows| rows.pop().map(comment)).collect())
     }
 
     pub(super) fn columns(&mut self, table: &str) -> Result<Vec<FoundColumn>> {
-        let sql = format!(
-            "SELECT column_name, column_type, collation_name, is_nullable, column_default IS NOT NULL, extra
-             FROM information_schema.COLUMNS WHERE {HERE} AND table_name = ?
-             ORDER BY ordinal_position"
-        );
-        let rows = self.session.rows(&sql, &[table])?.into_iter();
-        let columns = rows.map(|[name, column_type, collation, nullable, default, extra]| {
+        Ok(self.columns_of(&[table])?.remove(0))
+    }
+
+    fn columns_of(&mut self, tables: &[&str]) -> Result<Vec<Vec<FoundColumn>>> {
+        let columns = "column_name, column_type, collation_name, is_nullable,
+            column_default IS NOT NULL, extra";
+        let all = self.catalog_rows(tables, columns, "COLUMNS", "ORDER BY ordinal_position")?;
+        let column = |[_, name, column_type, collation, nullable, default, extra]: [String; 7]| {
             let counts = extra.contains("auto_increment");
             let column = ExistingColumn {
                 name,
@@ -142,25 +182,32 @@ impl MySql {
                 has_default: default == "1" || counts,
             };
             FoundColumn { column, counts }
-        });
+        };
+        let columns = all
+            .into_iter()
+            .map(|rows| rows.into_iter().map(column).collect());
         Ok(columns.collect())
     }
 
     pub(super) fn indexes(&mut self, table: &str) -> Result<Vec<FoundIndex>> {
-        let sql = format!(
-            "SELECT index_name, column_name, non_unique,
-                column_name IS NOT NULL AND index_type = 'BTREE', sub_part IS NULL
-             FROM information_schema.STATISTICS WHERE {HERE} AND table_name = ?
-             ORDER BY index_name, seq_in_index"
-        );
-        let rows = self.session.rows::<5>(&sql, &[table])?;
-        let indexes = rows.chunk_by(|a, b| a[0] == b[0]).map(|parts| FoundIndex {
-            name: parts[0][0].clone(),
-            columns: parts.iter().map(|[_, column, ..]| column.clone()).collect(),
-            unique: parts[0][2] == "0",
+        Ok(self.indexes_of(&[table])?.remove(0))
+    }
+
+    fn indexes_of(&mut self, tables: &[&str]) -> Result<Vec<Vec<FoundIndex>>> {
+        let columns = "index_name, column_name, non_unique,
+            column_name IS NOT NULL AND index_type = 'BTREE', sub_part IS NULL";
+        let order = "ORDER BY index_name, seq_in_index";
+        let all = self.catalog_rows(tables, columns, "STATISTICS", order)?;
+        let index = |parts: &[[String; 6]]| FoundIndex {
+            name: parts[0][1].clone(),
+            columns: parts.iter().map(|part| part[2].clone()).collect(),
+            unique: parts[0][3] == "0",
             plain: parts.iter().all(|[.., plain, _]| plain == "1"),
             whole: parts.iter().all(|[.., whole]| whole == "1"),
-        });
+        };
+        let indexes = all
+            .iter()
+            .map(|rows| rows.chunk_by(|a, b| a[1] == b[1]).map(index).collect());
         Ok(indexes.collect())
     }
 

@@ -194,8 +194,8 @@ impl Server for MySql {
         self.list_tables()
     }
 
-    fn describe(&mut self, place: &Place) -> Result<Option<Existing>> {
-        self.find(&place.name)
+    fn describe_all(&mut self, places: &[Place]) -> Result<Vec<Option<Existing>>> {
+        self.find(&Vec::from_iter(places.iter().map(|place| &*place.name)))
     }
 
     fn check_rights(&mut self, schema: &Schema, existing: Option<&Existing>) -> Result<()> {

@@ -3,7 +3,7 @@
 use super::Postgres;
 use super::binary::put;
 use super::fault::Subject;
-use super::pipe::Parameter;
+use super::parameter::Parameter;
 use crate::connect::random_name;
 use crate::decode::postgres::literal;
 use crate::schema::quoted;

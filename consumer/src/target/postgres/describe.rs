@@ -3,52 +3,16 @@
 use tokio_postgres::types::Type;
 
 use super::Postgres;
+use super::catalog::{CONTESTED, Entry, Index};
 use crate::schema::quoted;
 use crate::target::form::{Form, Kind, Limit};
-use crate::target::server::dialect::{Existing, ExistingColumn, Listed, Place, Server};
+use crate::target::server::dialect::{Existing, ExistingColumn, Listed, Place};
 use crate::{Error, ErrorKind, Result};
 
 /// From 4713 BC. No source has a later year than this last.
 const YEARS: (i16, i16) = (-4712, i16::MAX);
 /// What a type's modifier has added to it, as if it were a length in bytes.
 const MODIFIER_OFFSET: i32 = 4;
-
-/// Of the table `c`: whether rows can collide in some other way than by one plain unique index.
-const CONTESTED: &str = "(SELECT count(*) > 1
-        OR coalesce(bool_or(indisexclusion OR indexprs IS NOT NULL OR indpred IS NOT NULL), false)
-    FROM pg_index WHERE indrelid = c.oid AND (indisunique OR indisexclusion))";
-
-/// Each column, with the type that its domains come down to.
-const COLUMNS: &str = "
-    WITH RECURSIVE walk (attnum, type, modifier) AS (
-        SELECT attnum, atttypid, atttypmod FROM pg_attribute
-        WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped
-        UNION ALL
-        SELECT attnum, typbasetype, typtypmod FROM walk JOIN pg_type t ON t.oid = type
-        WHERE typtype = 'd')
-    SELECT attname, format_type(atttypid, atttypmod), t.oid::text, modifier::text,
-        format_type(t.oid, -1), (typtype = 'e' OR typname = 'citext')::text, (typarray <> 0)::text,
-        (attgenerated <> '')::text, (NOT attnotnull)::text,
-        (atthasdef OR attidentity <> '')::text, (attidentity = 'a')::text,
-        (typtype = 'e' OR t.oid = 'varchar'::regtype OR EXISTS (
-            SELECT FROM pg_opclass JOIN pg_am m ON m.oid = opcmethod
-            WHERE amname = 'hash' AND opcdefault AND opcintype = t.oid AND t.oid < 10000))::text,
-        (SELECT opcnamespace::regnamespace::text
-         FROM pg_index, unnest(indkey, indclass) AS part (attnum, class), pg_opclass o, pg_am m
-         WHERE indrelid = attrelid AND part.attnum = a.attnum AND o.oid = class
-             AND m.oid = opcmethod AND amname = 'btree' ORDER BY indisunique DESC LIMIT 1)
-    FROM walk JOIN pg_type t ON t.oid = type AND typtype <> 'd'
-        JOIN pg_attribute a ON attrelid = to_regclass($1) AND a.attnum = walk.attnum
-    ORDER BY a.attnum";
-
-/// Those over whole columns and all rows.
-const INDEXES: &str = "
-    SELECT relname, indisprimary::text, indisunique::text,
-        (SELECT json_agg(attname ORDER BY place)::text
-         FROM unnest(indkey) WITH ORDINALITY AS part (attnum, place), pg_attribute a
-         WHERE attrelid = indrelid AND a.attnum = part.attnum AND place <= indnkeyatts)
-    FROM pg_index JOIN pg_class c ON c.oid = indexrelid
-    WHERE indrelid = to_regclass($1) AND indisvalid AND indexprs IS NULL AND indpred IS NULL";
 
 /// All that statements need to know of a column.
 #[derive(Clone)]
@@ -57,6 +21,7 @@ pub(super) struct ColumnFacts {
     /// Its type beneath any domain, and without a modifier.
     pub base: String,
     pub base_oid: u32,
+    pub modifier: i32,
     /// Whether there are arrays of that type.
     pub has_array: bool,
     /// An UPDATE cannot set it.
@@ -68,19 +33,21 @@ pub(super) struct ColumnFacts {
 
 /// What lies behind an [`Existing`].
 pub(super) struct Description {
-    pub place: Place,
     pub oid: String,
     /// See [`CONTESTED`].
     pub is_contested: bool,
+    pub is_partitioned: bool,
+    pub may_have_triggers: bool,
     pub columns: Vec<ColumnFacts>,
     pub indexes: Vec<Index>,
 }
 
-pub(super) struct Index {
-    pub name: String,
-    pub primary: bool,
-    pub unique: bool,
-    pub columns: Vec<String>,
+/// ONLY would find no row of a partitioned table.
+pub(super) fn own_rows(path: String, is_partitioned: bool) -> String {
+    match is_partitioned {
+        true => path,
+        false => format!("ONLY {path}"),
+    }
 }
 
 /// The one form of each kind, and its type.
@@ -119,7 +86,7 @@ pub(super) fn type_name(form: Form) -> String {
 }
 
 /// `is_text`: it is not built in, but its binary form is its text.
-fn form_of(oid: u32, modifier: i32, is_text: bool) -> Option<Form> {
+pub(super) fn form_of(oid: u32, modifier: i32, is_text: bool) -> Option<Form> {
     let size = u32::try_from(modifier - MODIFIER_OFFSET).ok();
     let (years, digits) = (YEARS, u8::try_from(modifier).unwrap_or(6));
     let text = |limit, padded| Form::Text {
@@ -194,84 +161,45 @@ impl Postgres {
         Ok(tables)
     }
 
-    /// The OID of a table or the like, whether it is a table, and whether it is [`CONTESTED`].
-    pub(super) fn relation(&mut self, place: &Place) -> Result<Option<(String, bool, bool)>> {
-        let sql = format!(
-            "SELECT c.oid::text, (relkind IN ('r', 'p'))::text, {CONTESTED}::text
-             FROM pg_class c WHERE relname = $2
-                 AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = $1)"
-        );
-        let namespace = self.namespace(place).to_owned();
-        let row = self.pipe.query(&sql, &[&namespace, &place.name])?.pop();
-        Ok(row.map(|row| (row[0].clone(), row[1] == "true", row[2] == "true")))
-    }
-
-    pub(super) fn existing(&mut self, place: &Place) -> Result<Option<Existing>> {
-        let Some((oid, ordinary, is_contested)) = self.relation(place)? else {
-            return Ok(None);
-        };
-        let (columns, indexes) = (self.columns(place)?, self.indexes(place)?);
-        let unique = indexes.iter().filter(|index| index.unique);
-        let existing = Existing {
-            ordinary,
-            mark: oid.clone(),
-            columns: columns.iter().map(|facts| facts.column.clone()).collect(),
-            unique: unique.map(|index| index.columns.clone()).collect(),
-        };
-        self.described = Some(Description {
-            place: place.clone(),
-            oid,
-            is_contested,
-            columns,
-            indexes,
-        });
-        Ok(Some(existing))
-    }
-
-    pub(super) fn columns(&mut self, place: &Place) -> Result<Vec<ColumnFacts>> {
-        let facts = |row: Vec<String>| {
-            let is = |column: usize| row[column] == "true";
-            let base_oid = row[2].parse().unwrap_or(0);
-            ColumnFacts {
-                column: ExistingColumn {
-                    name: row[0].clone(),
-                    type_name: row[1].clone(),
-                    form: form_of(base_oid, row[3].parse().unwrap_or(-1), is(5)),
-                    generated: is(7),
-                    nullable: is(8),
-                    has_default: is(9),
-                },
-                base: row[4].clone(),
-                base_oid,
-                has_array: is(6),
-                always_identity: is(10),
-                hashable: is(11),
-                operators: Some(row[12].clone()).filter(|schema| !schema.is_empty()),
+    pub(super) fn existing(&mut self, places: &[Place]) -> Result<Vec<Option<Existing>>> {
+        let relations = self.relations(places)?;
+        let oids = Vec::from_iter(relations.iter().flatten().map(|it| &*it.oid));
+        let mut all_indexes = self.indexes_of(&oids)?;
+        let mut all_columns = self.columns_of(&oids)?;
+        self.described.clear();
+        let describe = |(place, relation): (&Place, Option<Entry>)| {
+            let relation = relation?;
+            let mut columns = all_columns.remove(&relation.oid).unwrap_or_default();
+            let mut indexes = all_indexes.remove(&relation.oid).unwrap_or_default();
+            for facts in &mut columns {
+                let mut parts = indexes
+                    .iter()
+                    .flat_map(|it| it.columns.iter().zip(&it.operators));
+                let serves = |(name, operators): (&String, &Option<String>)| {
+                    operators.clone().filter(|_| *name == facts.column.name)
+                };
+                facts.operators = parts.find_map(serves);
             }
+            indexes.retain(|index| index.is_plain);
+            let unique = indexes.iter().filter(|index| index.unique);
+            let existing = Existing {
+                ordinary: matches!(&*relation.kind, "r" | "p"),
+                mark: relation.oid.clone(),
+                columns: columns.iter().map(|facts| facts.column.clone()).collect(),
+                unique: unique.map(|index| index.columns.clone()).collect(),
+            };
+            let description = Description {
+                is_contested: relation.is_contested,
+                is_partitioned: relation.kind != "r",
+                may_have_triggers: relation.has_triggers || relation.kind != "r",
+                oid: relation.oid,
+                columns,
+                indexes,
+            };
+            self.described.insert(place.clone(), description);
+            Some(existing)
         };
-        let path = self.path(place);
-        Ok(self
-            .pipe
-            .query(COLUMNS, &[&path])?
-            .into_iter()
-            .map(facts)
-            .collect())
-    }
-
-    pub(super) fn indexes(&mut self, place: &Place) -> Result<Vec<Index>> {
-        let index = |row: Vec<String>| Index {
-            name: row[0].clone(),
-            primary: row[1] == "true",
-            unique: row[2] == "true",
-            columns: serde_json::from_str(&row[3]).unwrap_or_default(),
-        };
-        let path = self.path(place);
-        Ok(self
-            .pipe
-            .query(INDEXES, &[&path])?
-            .into_iter()
-            .map(index)
-            .collect())
+        Ok(places.iter().zip(relations).map(describe).collect())
     }
 
     /// Stages are made beside their table, so that takes the right to create, too.

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::ddl::{INDEX, KEY};
+use super::deferrable::TWIN;
 use crate::connect::postgres::{Connection, Failure};
 use crate::target::owner::overtaken;
 use crate::target::server::dialect::Place;
@@ -18,7 +19,12 @@ const MISCOUNT: &str = "tapline expected a number of rows, and found: ";
 #[derive(Debug)]
 pub(super) enum Fault {
     Server(tokio_postgres::Error),
-    Count { expected: u64, found: u64 },
+    Count {
+        expected: u64,
+        found: u64,
+    },
+    /// A table is not as it was looked up.
+    Altered,
 }
 
 impl From<tokio_postgres::Error> for Fault {
@@ -44,6 +50,7 @@ pub(super) struct Written {
     pub has_spare_indexes: bool,
     /// Its rows could collide in an index beside the key's, and are not parked yet.
     pub may_park: bool,
+    pub is_stage: bool,
     /// Some of its values travel as text, and so may name tables, roles or functions.
     pub has_text_forms: bool,
 }
@@ -59,8 +66,10 @@ pub(super) struct Faults {
     pub reloaded: Option<Place>,
 }
 
-/// Makes a statement fail unless it touches so many rows, so that a COMMIT behind it cannot pass.
-pub(super) fn counted(statement: &str, expected: &str) -> String {
+/// Makes a statement fail unless it touches as many rows as the parameter of this number says, so
+/// that a COMMIT behind it cannot pass.
+pub(super) fn counted(statement: &str, parameter: usize) -> String {
+    let expected = format!("${parameter}::bigint");
     format!(
         "WITH done AS ({statement} RETURNING 1)
          SELECT CAST(CASE WHEN count(*) <> {expected}
@@ -89,9 +98,13 @@ impl Faults {
         let failure = match fault {
             Fault::Server(error) => Failure::from(error),
             Fault::Count { expected, found } => return wrong_count(expected, found, subject),
+            Fault::Altered => return tables_changed(),
         };
         if let Some((expected, found)) = failure.reply().and_then(|r| miscount(r.message())) {
             return wrong_count(expected, found, subject);
+        }
+        if let Some((_, key)) = failure.reply().and_then(|r| r.message().split_once(TWIN)) {
+            return held_twice(key.trim_end_matches('"'), subject);
         }
         let state = failure.state().to_owned();
         let in_catalog = failure
@@ -125,7 +138,10 @@ impl Faults {
                 self.overflowed = self.reloaded.take();
                 as_kind(ErrorKind::Narrow)
             }
-            (Subject::Rows(_), "23505") if in_own_key => as_kind(ErrorKind::RowRejected).with_next_step(
+            (Subject::Rows(table), "23505") if in_own_key && !table.is_stage => as_kind(
+                ErrorKind::RowRejected,
+            )
+            .with_next_step(
                 "the target was changed by hand, or two keys are one in their column's type: pass \
                  --replace to reload it",
             ),
@@ -137,6 +153,8 @@ impl Faults {
                      leave the column or its table out",
                 )
             }
+            // A statement may be prepared ahead of its table's guard.
+            (Subject::Rows(_), "42P01") => tables_changed(),
             (_, "2BP01" | "0A000") => as_kind(ErrorKind::Mismatch)
                 .with_next_step("drop what depends on it, run this again, and then make that anew"),
             (_, state)
@@ -148,6 +166,17 @@ impl Faults {
             }
             _ => error,
         }
+    }
+}
+
+fn held_twice(key: &str, subject: &Subject) -> Error {
+    let message = format!("a value of a deferrable unique constraint is held twice, at {key}");
+    let error = Error::new(ErrorKind::RowRejected, message).with_next_step(
+        "change the target's table or its rows so that it takes this one, then run this again",
+    );
+    match subject {
+        Subject::Rows(table) => error.at(format!("in {:?}", table.place.full_name())),
+        _ => error,
     }
 }
 

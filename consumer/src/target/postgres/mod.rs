@@ -1,11 +1,16 @@
 //! `postgres://` as a target.
 
 mod binary;
+mod catalog;
 mod ddl;
+mod deferrable;
 mod describe;
 mod fault;
 mod find;
+mod fusion;
+mod parameter;
 mod pipe;
+mod prepared;
 mod read;
 mod sender;
 mod sequences;
@@ -14,6 +19,9 @@ mod types;
 mod write;
 
 use std::fmt::{self, Display};
+use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::form::{Form, Kind};
 use super::server::dialect::{
@@ -25,8 +33,10 @@ use crate::connect::postgres::{Connection, PostgresUrl};
 use crate::schema::quoted;
 use crate::sequence::{NumberedColumn, Sequence};
 use crate::{Error, ErrorKind, Result, Schema, Stop};
-use fault::{Collisions, Faults, Subject, counted};
-use pipe::{Pipe, texts};
+use fault::{Collisions, Faults, Subject};
+use parameter::{Parameter, texts};
+use pipe::Pipe;
+use prepared::{Call, Prepared};
 
 /// Longer names are cut short without an error.
 const MAX_NAME_BYTES: usize = 63;
@@ -81,8 +91,10 @@ pub(crate) struct Postgres {
     /// The tables that this transaction has made.
     new_tables: Vec<Place>,
     parked: Vec<write::Park>,
-    /// The table that was last described, of which a writer may be asked for next.
-    described: Option<describe::Description>,
+    /// The tables that were last described, of which writers may be asked for next.
+    described: HashMap<Place, describe::Description>,
+    /// The statements with which transactions end.
+    endings: HashMap<String, Arc<Prepared>>,
     /// What the last table that was looked at needs of its enums.
     lacks: Vec<types::Lack>,
 }
@@ -158,7 +170,8 @@ impl Server for Postgres {
             transaction: 0,
             new_tables: Vec::new(),
             parked: Vec::new(),
-            described: None,
+            described: HashMap::default(),
+            endings: HashMap::default(),
             lacks: Vec::new(),
         })
     }
@@ -172,15 +185,8 @@ impl Server for Postgres {
     }
 
     fn own_rows(&mut self, place: &Place) -> Result<String> {
-        let relkind = "SELECT relkind::text FROM pg_class WHERE oid = to_regclass($1)";
-        let path = self.path(place);
-        // ONLY would find no row of a partitioned table.
-        Ok(
-            match self.pipe.query(relkind, &[&path])?.concat() == ["r"] {
-                true => format!("ONLY {path}"),
-                false => path,
-            },
-        )
+        let is_partitioned = self.relation(place)?.is_none_or(|it| it.kind != "r");
+        Ok(describe::own_rows(self.path(place), is_partitioned))
     }
 
     fn parameter(number: usize) -> String {
@@ -240,20 +246,24 @@ impl Server for Postgres {
             ),
             Mode::Snapshot => "BEGIN ISOLATION LEVEL REPEATABLE READ".to_owned(),
         };
-        self.pipe.send_sql(begin, Subject::Other)
+        self.pipe.begin(begin, mode == Mode::Apply);
+        Ok(())
     }
 
     fn commit(&mut self, last: Option<(&str, &[&str])>) -> Result<bool> {
         self.unpark(|_| true)?;
         let mut commit = || {
             if let Some((sql, parameters)) = last {
-                let statement = self.pipe.prepare_once(&counted(sql, "1"))?;
-                self.pipe
-                    .send(&statement, texts(parameters), Subject::Position)?;
+                if !self.endings.contains_key(sql) {
+                    let ending = Prepared::write(SOURCES, sql.into(), Some(parameters.len() + 1));
+                    let ending = self.pipe.prepare_ahead(ending, &Subject::Other)?;
+                    self.endings.insert(sql.to_owned(), ending);
+                }
+                let mut parameters = texts(parameters);
+                parameters.push(Parameter::count(1));
+                (self.pipe).send(Call::new(&self.endings[sql], parameters, Subject::Position))?;
             }
-            self.pipe.finish_checks()?;
-            self.pipe.send_sql("COMMIT".to_owned(), Subject::Other)?;
-            self.pipe.flush()
+            self.pipe.commit()
         };
         match commit() {
             Err(error) if error.kind() == ErrorKind::SecondConsumer => Ok(false),
@@ -263,6 +273,7 @@ impl Server for Postgres {
 
     fn rollback(&mut self) {
         self.parked.clear();
+        self.endings.retain(|_, ending| ending.is_ready());
         self.pipe.forget();
         if self.run("ROLLBACK").is_err() {
             self.pipe.connection.abandon();
@@ -307,8 +318,8 @@ impl Server for Postgres {
         self.list_tables()
     }
 
-    fn describe(&mut self, place: &Place) -> Result<Option<Existing>> {
-        self.existing(place)
+    fn describe_all(&mut self, places: &[Place]) -> Result<Vec<Option<Existing>>> {
+        self.existing(places)
     }
 
     fn check_rights(&mut self, schema: &Schema, existing: Option<&Existing>) -> Result<()> {
@@ -316,10 +327,8 @@ impl Server for Postgres {
     }
 
     fn mark(&mut self, place: &Place) -> Result<String> {
-        let found = self
-            .relation(place)?
-            .ok_or_else(super::server::tables_changed)?;
-        Ok(found.0)
+        let found = self.relation(place)?;
+        Ok(found.ok_or_else(super::server::tables_changed)?.oid)
     }
 
     fn provide_for(&mut self, schema: &Schema) -> Result<bool> {
@@ -369,6 +378,10 @@ impl Server for Postgres {
 
     fn gather(&mut self, place: &Place) -> Result<()> {
         self.unpark(|parked| parked == place)
+    }
+
+    fn check_unique(&mut self, place: &Place, key: &[String]) -> Result<()> {
+        self.check_for_twins(place, key)
     }
 
     fn flush(&mut self) -> Result<()> {

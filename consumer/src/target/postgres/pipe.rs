@@ -1,18 +1,23 @@
 //! Requests that are sent one behind the other, and whose answers are read later.
 
+mod query;
+
 use std::collections::{HashMap, VecDeque};
-use std::error::Error as StdError;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, SinkExt};
-use tokio_postgres::types::{Format, FromSql, IsNull, ToSql, Type, to_sql_checked};
-use tokio_postgres::{CopyInSink, SimpleQueryMessage, Statement};
+use tokio_postgres::error::Severity;
+use tokio_postgres::{CopyInSink, Statement};
 
 use super::fault::{Fault, Faults, Subject};
+use super::fusion::Fusion;
+use super::prepared::{Call, Prepared};
 use crate::connect::postgres::Connection;
+use crate::target::server::dialect::Place;
+use crate::target::server::tables_changed;
 use crate::{Error, Result};
 
 /// Requests are gathered up to this size, so that a small transaction is one write to the socket.
@@ -25,12 +30,30 @@ const REQUEST_BYTES: usize = 512;
 pub(super) struct Pipe {
     pub connection: Connection,
     pub faults: Faults,
+    /// The statement that begins the transaction, while nothing of that has been sent.
+    opening: Option<Opening>,
+    /// These wait for more, for their statement to be prepared, or for the commit.
+    held: VecDeque<Call>,
+    held_bytes: usize,
+    transaction_bytes: usize,
+    fusion: Fusion,
+    /// These wait until their table has all its rows.
+    postponed: HashMap<Place, Vec<Call>>,
+    postponed_bytes: usize,
+    /// Whether a statement outside a transaction may write. That is so only between fused commits.
+    autocommits: bool,
     unanswered: VecDeque<Request>,
     unanswered_bytes: usize,
     gathered_bytes: usize,
     copy: Option<OpenCopy>,
     /// Those of tapline's own statements that have parameters.
     prepared: HashMap<String, Statement>,
+}
+
+struct Opening {
+    sql: String,
+    /// Whether one statement that commits by itself may stand for the transaction.
+    may_fuse: bool,
 }
 
 struct Request {
@@ -50,19 +73,19 @@ struct OpenCopy {
     bytes: usize,
 }
 
-/// A value of whatever type the statement wants.
-#[derive(Debug)]
-pub(super) enum Parameter {
-    Null,
-    Binary(Vec<u8>),
-    Text(String),
-}
-
 impl Pipe {
     pub fn new(connection: Connection, faults: Faults) -> Self {
         Self {
             connection,
             faults,
+            opening: None,
+            held: VecDeque::new(),
+            held_bytes: 0,
+            transaction_bytes: 0,
+            fusion: Fusion::default(),
+            postponed: HashMap::new(),
+            postponed_bytes: 0,
+            autocommits: false,
             unanswered: VecDeque::new(),
             unanswered_bytes: 0,
             gathered_bytes: 0,
@@ -71,28 +94,147 @@ impl Pipe {
         }
     }
 
+    /// Begins a transaction with the next request.
+    pub fn begin(&mut self, sql: String, may_fuse: bool) {
+        self.opening = Some(Opening { sql, may_fuse });
+        (self.transaction_bytes, self.postponed_bytes) = (0, 0);
+    }
+
+    /// Whether one more round trip would add little to the transaction.
+    pub fn is_large(&self) -> bool {
+        self.transaction_bytes >= GATHERED_BYTES
+    }
+
+    /// Commits, unless anything that was sent has failed.
+    pub fn commit(&mut self) -> Result<()> {
+        if self.commit_fused()? {
+            return Ok(());
+        }
+        self.finish_checks()?;
+        self.send_sql("COMMIT".to_owned(), Subject::Other)?;
+        self.flush()
+    }
+
+    /// `false`: nothing has been done. After a refusal, the separate statements tell what is at fault.
+    fn commit_fused(&mut self) -> Result<bool> {
+        let is_whole = self.opening.as_ref().is_some_and(|it| it.may_fuse);
+        let calls = is_whole.then_some(&*self.held.make_contiguous());
+        let Some(statement) = self.fusion.statement(&self.connection, calls)? else {
+            return Ok(false);
+        };
+        let client = self.connection.client();
+        if !std::mem::replace(&mut self.autocommits, true) {
+            let writable = client.batch_execute("SET default_transaction_read_only = off");
+            self.connection.run(writable)?;
+        }
+        let parameters = Vec::from_iter(self.held.iter().flat_map(|call| &call.parameters));
+        let outcome = (self.connection).wait(client.execute_raw(&statement, parameters))?;
+        let severity = |error: &tokio_postgres::Error| error.as_db_error()?.parsed_severity();
+        match outcome {
+            Ok(_) => self.forget(),
+            Err(error) if severity(&error) == Some(Severity::Error) => {
+                self.fusion = Fusion::default();
+                return Ok(false);
+            }
+            Err(error) => return Err(self.error(error.into(), &Subject::Other)),
+        }
+        Ok(true)
+    }
+
     /// Sends statements that have no parameters.
     pub fn send_sql(&mut self, sql: String, subject: Subject) -> Result<()> {
+        self.release()?;
+        self.push_sql(sql, subject)
+    }
+
+    fn push_sql(&mut self, sql: String, subject: Subject) -> Result<()> {
         let client = Arc::clone(self.connection.client());
         let answer = async move { Ok(client.batch_execute(&sql).await?) };
-        self.end_copy()?;
         self.push(answer.boxed(), 0, subject, false)
     }
 
-    pub fn send(
+    /// Has a statement prepared without waiting for that, so that many cost one round trip.
+    pub fn prepare_ahead(
         &mut self,
-        statement: &Statement,
-        parameters: Vec<Parameter>,
-        subject: Subject,
-    ) -> Result<()> {
-        let bytes = parameters
-            .iter()
-            .map(|parameter| parameter.bytes().len())
-            .sum();
-        let (client, statement) = (Arc::clone(self.connection.client()), statement.clone());
-        let answer = async move { Ok(client.execute_raw(&statement, parameters).await.map(drop)?) };
+        prepared: Prepared,
+        subject: &Subject,
+    ) -> Result<Arc<Prepared>> {
+        self.release_prepared()?;
+        let (client, prepared) = (Arc::clone(self.connection.client()), Arc::new(prepared));
+        let its_prepared = Arc::clone(&prepared);
+        let answer = async move { its_prepared.prepare(&client).await };
+        self.push(answer.boxed(), 0, subject.clone(), false)?;
+        Ok(prepared)
+    }
+
+    pub fn send(&mut self, call: Call) -> Result<()> {
         self.end_copy()?;
-        self.push(answer.boxed(), bytes, subject, false)
+        let bytes = call.bytes() + REQUEST_BYTES;
+        self.held.push_back(call);
+        self.held_bytes += bytes;
+        self.transaction_bytes += bytes;
+        match self.held_bytes >= GATHERED_BYTES {
+            true => self.release(),
+            false => Ok(()),
+        }
+    }
+
+    pub fn postpone(&mut self, table: &Place, call: Call) {
+        self.postponed_bytes += call.bytes() + 2 * size_of::<Call>();
+        self.postponed.entry(table.clone()).or_default().push(call);
+    }
+
+    pub fn postponed_bytes(&self) -> usize {
+        self.postponed_bytes
+    }
+
+    pub fn has_postponed_last(&self, table: &Place, sql: &str) -> bool {
+        let last = self.postponed.get(table).and_then(|calls| calls.last());
+        last.is_some_and(|call| call.prepared.sql == sql)
+    }
+
+    pub fn send_postponed(&mut self, is_due: impl Fn(&Place) -> bool) -> Result<()> {
+        let due = Vec::from_iter(self.postponed.extract_if(|table, _| is_due(table)));
+        let mut calls = due.into_iter().flat_map(|(_, calls)| calls);
+        calls.try_for_each(|call| self.send(call))
+    }
+
+    /// Sends all that is held.
+    fn release(&mut self) -> Result<()> {
+        self.release_prepared()?;
+        if !self.held.is_empty() {
+            self.await_answers(0)?;
+            self.release_prepared()?;
+        }
+        self.held_bytes = 0;
+        // What is left was being prepared when something failed.
+        self.held
+            .is_empty()
+            .then_some(())
+            .ok_or_else(tables_changed)
+    }
+
+    /// Sends what is held, up to a statement that is still being prepared.
+    fn release_prepared(&mut self) -> Result<()> {
+        self.end_copy()?;
+        if self.opening.is_some() && self.autocommits {
+            // Should the BEGIN fail, what is sent behind it must not commit by itself.
+            let read_only = "SET default_transaction_read_only = on";
+            (self.connection).run(self.connection.client().batch_execute(read_only))?;
+            self.autocommits = false;
+        }
+        if let Some(opening) = self.opening.take() {
+            self.push_sql(opening.sql, Subject::Other)?;
+        }
+        while self.held.front().is_some_and(|it| it.prepared.is_ready())
+            && let Some(call) = self.held.pop_front()
+        {
+            let (bytes, subject) = (call.bytes(), call.subject.clone());
+            let is_checked_here = call.expected_rows.is_some();
+            let answer = call.execute(Arc::clone(self.connection.client()));
+            self.push(answer.boxed(), bytes, subject, is_checked_here)?;
+        }
+        Ok(())
     }
 
     fn push(
@@ -104,7 +246,7 @@ impl Pipe {
     ) -> Result<()> {
         // Requests go out in the order in which they are first polled.
         if let Some(outcome) = (&mut answer).now_or_never() {
-            self.flush()?;
+            self.await_answers(0)?;
             return outcome.map_err(|fault| self.error(fault, &subject));
         }
         let bytes = bytes + REQUEST_BYTES;
@@ -150,13 +292,13 @@ impl Pipe {
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        self.end_copy()?;
+        self.release()?;
         self.await_answers(0)
     }
 
     /// Returns once any fault so far is known, or has aborted the transaction on the server.
-    pub fn finish_checks(&mut self) -> Result<()> {
-        self.end_copy()?;
+    fn finish_checks(&mut self) -> Result<()> {
+        self.release()?;
         match self
             .unanswered
             .iter()
@@ -169,7 +311,10 @@ impl Pipe {
 
     /// Drops the answers that are due, and aborts a COPY.
     pub fn forget(&mut self) {
-        self.copy = None;
+        (self.copy, self.opening) = (None, None);
+        self.held.clear();
+        self.postponed.clear();
+        self.held_bytes = 0;
         self.unanswered.clear();
         self.unanswered_bytes = 0;
     }
@@ -241,150 +386,7 @@ impl Pipe {
         self.push(answer.boxed(), 0, subject, true)
     }
 
-    /// Waits for a request of its own, after all others.
-    fn run<T>(
-        &mut self,
-        request: impl Future<Output = Result<T, tokio_postgres::Error>>,
-        subject: &Subject,
-    ) -> Result<T> {
-        self.flush()?;
-        let outcome = self.connection.wait(request)?;
-        outcome.map_err(|error| self.error(error.into(), subject))
-    }
-
-    pub fn prepare(&mut self, sql: &str, subject: &Subject) -> Result<Statement> {
-        let client = Arc::clone(self.connection.client());
-        self.run(client.prepare(sql), subject)
-    }
-
-    pub fn prepare_once(&mut self, sql: &str) -> Result<Statement> {
-        if let Some(statement) = self.prepared.get(sql) {
-            return Ok(statement.clone());
-        }
-        let statement = self.prepare(sql, &Subject::Other)?;
-        self.prepared.insert(sql.to_owned(), statement.clone());
-        Ok(statement)
-    }
-
-    /// With parameters, every column must be of a type of text. NULL comes as the empty text.
-    pub fn query(&mut self, sql: &str, parameters: &[&str]) -> Result<Vec<Vec<String>>> {
-        if !parameters.is_empty() {
-            let statement = self.prepare_once(sql)?;
-            return self.query_prepared(&statement, &texts(parameters));
-        }
-        let client = Arc::clone(self.connection.client());
-        let answers = self.run(client.simple_query(sql), &Subject::Other)?;
-        let row = |answer| match answer {
-            SimpleQueryMessage::Row(row) => Some(
-                (0..row.len())
-                    .map(|c| row.get(c).unwrap_or_default().to_owned())
-                    .collect(),
-            ),
-            _ => None,
-        };
-        Ok(answers.into_iter().filter_map(row).collect())
-    }
-
-    pub fn query_prepared(
-        &mut self,
-        statement: &Statement,
-        parameters: &[Parameter],
-    ) -> Result<Vec<Vec<String>>> {
-        let rows = self.query_rows(statement, parameters)?;
-        let texts =
-            |row: &tokio_postgres::Row| (0..row.len()).map(|c| row.get::<_, Text>(c).0).collect();
-        Ok(rows.iter().map(texts).collect())
-    }
-
-    /// Gives the rows as the server sends them.
-    pub fn query_rows(
-        &mut self,
-        statement: &Statement,
-        parameters: &[Parameter],
-    ) -> Result<Vec<tokio_postgres::Row>> {
-        let client = Arc::clone(self.connection.client());
-        let parameters = Vec::from_iter(parameters.iter().map(|p| p as &(dyn ToSql + Sync)));
-        self.run(client.query(statement, &parameters), &Subject::Other)
-    }
-
-    pub fn execute(&mut self, sql: &str, parameters: &[&str]) -> Result<u64> {
-        let client = Arc::clone(self.connection.client());
-        if parameters.is_empty() {
-            return match self.run(client.simple_query(sql), &Subject::Other)?.last() {
-                Some(&SimpleQueryMessage::CommandComplete(rows)) => Ok(rows),
-                _ => Ok(0),
-            };
-        }
-        let statement = self.prepare_once(sql)?;
-        self.run(
-            client.execute_raw(&statement, texts(parameters)),
-            &Subject::Other,
-        )
-    }
-
     fn error(&mut self, fault: Fault, subject: &Subject) -> Error {
         self.faults.judge(&self.connection, fault, subject)
-    }
-}
-
-pub(super) fn texts(values: &[&str]) -> Vec<Parameter> {
-    values
-        .iter()
-        .map(|&value| Parameter::Text(value.to_owned()))
-        .collect()
-}
-
-impl Parameter {
-    fn bytes(&self) -> &[u8] {
-        match self {
-            Self::Null => &[],
-            Self::Binary(bytes) => bytes,
-            Self::Text(text) => text.as_bytes(),
-        }
-    }
-}
-
-impl ToSql for Parameter {
-    fn to_sql(
-        &self,
-        _: &Type,
-        out: &mut BytesMut,
-    ) -> Result<IsNull, Box<dyn StdError + Sync + Send>> {
-        out.extend_from_slice(self.bytes());
-        Ok(if matches!(self, Self::Null) {
-            IsNull::Yes
-        } else {
-            IsNull::No
-        })
-    }
-
-    fn accepts(_: &Type) -> bool {
-        true
-    }
-
-    fn encode_format(&self, _: &Type) -> Format {
-        if matches!(self, Self::Text(_)) {
-            Format::Text
-        } else {
-            Format::Binary
-        }
-    }
-
-    to_sql_checked!();
-}
-
-struct Text(String);
-
-impl FromSql<'_> for Text {
-    fn from_sql(_: &Type, bytes: &[u8]) -> Result<Self, Box<dyn StdError + Sync + Send>> {
-        Ok(Self(String::from_utf8_lossy(bytes).into_owned()))
-    }
-
-    fn from_sql_null(_: &Type) -> Result<Self, Box<dyn StdError + Sync + Send>> {
-        Ok(Self(String::new()))
-    }
-
-    fn accepts(_: &Type) -> bool {
-        true
     }
 }

@@ -12,6 +12,7 @@ use crate::schema::quoted;
 use crate::target::RowVisitor;
 use crate::target::form::Form;
 use crate::target::server::dialect::{Server, Table};
+use crate::target::server::tables_changed;
 use crate::{Column, ColumnType, Error, ErrorKind, Result, Value};
 
 /// Stands where a row's count of values would.
@@ -73,7 +74,12 @@ impl Postgres {
             Ok(())
         });
         // Otherwise the rest of the table would still have to be read.
-        read?.inspect_err(|_| connection.abandon())
+        read?.inspect_err(|_: &Error| connection.abandon())?;
+        // A table that was made or rewritten after the snapshot has shown none of its rows.
+        let is_as_old = "SELECT relname FROM pg_class WHERE oid = to_regclass($1)
+            AND relfilenode = coalesce(pg_relation_filenode(oid), 0)";
+        let found = self.pipe.query(is_as_old, &[&self.path(&table.place)])?;
+        found.first().map(drop).ok_or_else(tables_changed)
     }
 }
 

@@ -1,12 +1,16 @@
 //! Sends the changes of a set to one table, in as few statements as their order allows.
 
+use std::sync::Arc;
+
 use bytes::BufMut;
 use foldhash::HashMap;
 use tokio_postgres::Statement;
 
 use super::binary::{COPY_HEADER, put, put_bytes};
 use super::fault::Subject;
-use super::pipe::{Parameter, Pipe};
+use super::parameter::Parameter;
+use super::pipe::Pipe;
+use super::prepared::{Call, Prepared};
 use super::statement::{Input, Relation, Rows, Template, Verb};
 use crate::changes::Entry;
 use crate::target::Set;
@@ -32,8 +36,8 @@ const ARRAY_HEADER_BYTES: usize = 20;
 
 pub(super) struct Sender {
     pub relation: Relation,
-    subject: Subject,
-    statements: HashMap<Template, Statement>,
+    pub subject: Subject,
+    statements: HashMap<Template, Arc<Prepared>>,
     /// The plain COPY, and the one that freezes its rows.
     copies: [Option<Statement>; 2],
     /// Whether ON CONFLICT will find the row with the same key.
@@ -175,7 +179,9 @@ impl Sender {
         let in_any_order = match verb {
             Verb::Insert => true,
             _ if keyless => false,
-            Verb::Delete | Verb::DeleteAbove | Verb::Park(_) | Verb::Find => true,
+            Verb::Delete | Verb::DeleteAbove | Verb::Park(_) | Verb::Find | Verb::FindTwins(_) => {
+                true
+            }
             Verb::Upsert | Verb::InsertMissing | Verb::Update => set.distinct,
         };
         // "= NULL" finds nothing. Without a key that matters only where an index is to be used.
@@ -232,7 +238,9 @@ impl Sender {
             Verb::Insert | Verb::Upsert | Verb::InsertMissing => {
                 writable.map(|c| (c, false)).collect()
             }
-            Verb::Delete | Verb::DeleteAbove | Verb::Park(_) | Verb::Find => Vec::new(),
+            Verb::Delete | Verb::DeleteAbove | Verb::Park(_) | Verb::Find | Verb::FindTwins(_) => {
+                Vec::new()
+            }
             Verb::Update => {
                 let mut counts: Vec<_> = writable.map(|column| (column, 0)).collect();
                 for entry in set.entries {
@@ -258,8 +266,9 @@ impl Sender {
         mut template: Template,
     ) -> Result<()> {
         let inputs = template.inputs();
+        let is_check = matches!(template.verb, Verb::FindTwins(_));
         let has_arrays = inputs.iter().all(|&input| self.relation.has_array(input));
-        let mut rest = Set { ..*set };
+        let (mut rest, is_counted) = (Set { ..*set }, template.is_counted);
         while !rest.entries.is_empty() {
             template.rows = match rest.entries.len() {
                 2.. if has_arrays => Rows::Arrays,
@@ -270,17 +279,31 @@ impl Sender {
                 Rows::Arrays => self.arrays(table, &rest, &inputs)?,
                 Rows::Listed(rows) => (self.listed(table, &rest, &inputs, rows)?, rows),
             };
-            if template.rows == Rows::Arrays && template.is_counted {
-                parameters.push(Parameter::Binary((rows as i64).to_be_bytes().to_vec()));
-            }
+            // The server's own check spares a round trip before the commit, but slows each row.
+            template.is_counted = is_counted && !pipe.is_large();
+            parameters.extend(template.is_counted.then(|| Parameter::count(rows)));
             if !self.statements.contains_key(&template) {
-                let statement = pipe.prepare(&self.relation.sql(&template), &self.subject)?;
-                self.statements.insert(template.clone(), statement);
+                let count = template.is_counted.then_some(parameters.len());
+                let sql = self.relation.sql(&template);
+                let mut prepared = Prepared::write(&self.relation.path, sql, count);
+                if table.destination.constrained || is_check {
+                    prepared = prepared.solitary();
+                }
+                let prepared = pipe.prepare_ahead(prepared, &self.subject)?;
+                self.statements.insert(template.clone(), prepared);
             }
-            let statement = &self.statements[&template];
+            let call = Call {
+                expected_rows: (is_counted && !template.is_counted).then_some(rows as u64),
+                ..Call::new(
+                    &self.statements[&template],
+                    parameters,
+                    self.subject.clone(),
+                )
+            };
             match template.verb {
-                Verb::Find => (self.answers).push((rows, pipe.query_rows(statement, &parameters)?)),
-                _ => pipe.send(statement, parameters, self.subject.clone())?,
+                Verb::Find => self.answers.push((rows, pipe.rows_of(&call)?)),
+                Verb::FindTwins(_) => pipe.postpone(&table.place, call),
+                _ => pipe.send(call)?,
             }
             rest.entries = &rest.entries[rows..];
         }

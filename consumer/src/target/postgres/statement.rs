@@ -2,8 +2,10 @@
 
 use tokio_postgres::types::Type;
 
+use std::sync::Arc;
+
+use super::deferrable::Twins;
 use super::describe::ColumnFacts;
-use super::fault::counted;
 use crate::schema::quoted;
 
 /// A table as statements see it. Its columns are the schema's.
@@ -23,7 +25,7 @@ pub(super) struct Relation {
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub(super) struct Template {
     pub verb: Verb,
-    /// Whether each change must touch one row.
+    /// Whether the server checks that each change touches one row.
     pub is_counted: bool,
     pub rows: Rows,
     /// The columns that are written, each with whether only some of the rows write it.
@@ -44,6 +46,8 @@ pub(super) enum Verb {
     DeleteAbove,
     /// Moves the rows to this other table.
     Park(String),
+    /// Fails if one of the rows shares a unique value with another.
+    FindTwins(Arc<Twins>),
     /// Selects the rows, each after its place among those sought, from 1.
     Find,
 }
@@ -52,7 +56,7 @@ pub(super) enum Verb {
 pub(super) enum Rows {
     /// So many, with a parameter for each value.
     Listed(usize),
-    /// Any number, with an array for each column, and their count last.
+    /// Any number, with an array for each column.
     Arrays,
 }
 
@@ -118,12 +122,7 @@ impl Relation {
             template,
             inputs: template.inputs(),
         };
-        let sql = builder.statement();
-        match template.rows {
-            _ if !template.is_counted => sql,
-            Rows::Listed(rows) => counted(&sql, &rows.to_string()),
-            Rows::Arrays => counted(&sql, &format!("${}::bigint", builder.inputs.len() + 1)),
-        }
+        builder.statement()
     }
 }
 
@@ -223,6 +222,13 @@ impl Builder<'_> {
                 )
             }
             Verb::Delete | Verb::DeleteAbove => delete(),
+            Verb::FindTwins(twins) => {
+                let (source, found) = (self.source(","), self.condition());
+                format!(
+                    "{} {source} WHERE {found} AND {}",
+                    twins.select, twins.condition
+                )
+            }
             Verb::Park(park) => format!(
                 "WITH gone AS ({} RETURNING t.*) INSERT INTO {park} SELECT *, true FROM gone",
                 delete()

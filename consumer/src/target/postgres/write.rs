@@ -6,16 +6,15 @@
 
 use std::sync::Arc;
 
-use tokio_postgres::Statement;
-
 use super::Postgres;
 use super::ddl::INDEX;
-use super::describe::Description;
+use super::deferrable::Twins;
+use super::describe::{Description, own_rows};
 use super::fault::{Subject, Written};
+use super::prepared::{Call, Prepared};
 use super::sender::{Sender, writes};
 use super::statement::{Relation, Verb};
 use crate::connect::random_name;
-use crate::decode::postgres::literal;
 use crate::target::Set;
 use crate::target::server::copy::Copy;
 use crate::target::server::dialect::{Place, Server, Table};
@@ -29,14 +28,14 @@ const HASH_INDEX: &str = "_tapline_rows_";
 pub(crate) struct Writer {
     sender: Sender,
     oid: String,
-    /// Fails if the table's name or its columns' types have come to mean something else.
-    guard: Statement,
+    guard: Option<Arc<Prepared>>,
     /// The transaction in which that was last checked. Its lock keeps it true until that ends.
     guarded_in: u64,
     may_park: bool,
     /// What writes to the park, if this transaction has one for the table.
     park: Option<Sender>,
     lacks_hash_index: bool,
+    twins: Option<Arc<Twins>>,
 }
 
 /// A temporary table that holds some of a table's rows.
@@ -54,15 +53,18 @@ pub(super) fn travels_as_text(kind: &ColumnType) -> bool {
 impl Postgres {
     pub(super) fn new_writer(&mut self, table: &Table) -> Result<Writer> {
         let (schema, place) = (&table.destination.schema, &table.place);
-        let described = self.described.take().filter(|found| found.place == *place);
+        let described = self.described.remove(place);
         let Description {
             oid,
             is_contested,
+            is_partitioned,
+            may_have_triggers,
             columns: all,
             indexes,
-            ..
         } = described.ok_or_else(tables_changed)?;
-        self.check_triggers(place, &oid)?;
+        if may_have_triggers {
+            self.check_triggers(place, &oid)?;
+        }
         // Under an earlier definition, rows may have been parked where this writer will not look.
         self.gather(place)?;
         let find = |name: &String| all.iter().find(|facts| facts.column.name == *name).cloned();
@@ -73,7 +75,7 @@ impl Postgres {
             .collect();
         let mut relation = Relation {
             path: self.path(place),
-            own_rows: self.own_rows(place)?,
+            own_rows: own_rows(self.path(place), is_partitioned),
             columns: columns.ok_or_else(tables_changed)?,
             as_text: schema
                 .columns
@@ -89,24 +91,19 @@ impl Postgres {
                 .filter(|&c| relation.columns[c].hashable);
             relation.hashed = hashable.take(HASHED_COLUMNS).collect();
         }
-        // The server refuses to run a prepared statement whose result has changed its types.
-        let guard = format!(
-            "SELECT {} FROM {} WHERE CAST(CASE WHEN {}::regclass::oid = {oid}
-                 THEN 'false' ELSE 'another table has taken its name' END AS boolean)",
-            relation.names(0..relation.columns.len()),
-            relation.path,
-            literal(&relation.path),
-        );
         let may_park = is_contested && !schema.key.is_empty();
         let written = Written {
             place: place.clone(),
             has_spare_indexes: indexes.iter().any(|index| index.name.starts_with(INDEX)),
             may_park,
+            is_stage: table.destination.stage.is_some(),
             has_text_forms: relation.as_text.contains(&true),
         };
         let has_arbiter = table.created && schema.key.iter().all(|&c| !table.columns[c].nullable);
+        let key = Vec::from_iter(schema.key.iter().map(|&c| table.columns[c].name.clone()));
         Ok(Writer {
-            guard: self.pipe.prepare(&guard, &Subject::Guard)?,
+            twins: self.twins(&relation.own_rows, &key, &indexes).map(Arc::new),
+            guard: None,
             guarded_in: 0,
             lacks_hash_index: !relation.hashed.is_empty(),
             sender: Sender::new(relation, Subject::Rows(Arc::new(written)), has_arbiter),
@@ -133,7 +130,18 @@ impl Postgres {
         set: &Set<'_>,
     ) -> Result<()> {
         if std::mem::replace(&mut writer.guarded_in, self.transaction) != self.transaction {
-            self.pipe.send(&writer.guard, Vec::new(), Subject::Guard)?;
+            let guard = match &mut writer.guard {
+                Some(guard) => guard,
+                none => {
+                    let guard = Prepared::guard(&writer.sender.relation, &writer.oid);
+                    none.insert(self.pipe.prepare_ahead(guard, &Subject::Guard)?)
+                }
+            };
+            self.pipe
+                .send(Call::new(guard, Vec::new(), Subject::Guard))?;
+        }
+        if let Some(twins) = &writer.twins {
+            twins.check_at_commit(&mut self.pipe, &mut writer.sender, table, set)?;
         }
         let is_open = |sender: &Sender| self.parked.iter().any(|p| p.path == sender.relation.path);
         writer.park = writer.park.take().filter(is_open);
@@ -219,11 +227,8 @@ impl Postgres {
             ))?;
         }
         let name = |column: usize| table.columns[column].name.clone();
-        let all = self
-            .columns(&table.place)?
-            .into_iter()
-            .map(|facts| facts.column);
-        let all = all
+        let all = self.describe(&table.place)?.ok_or_else(tables_changed)?;
+        let all = (all.columns.into_iter())
             .filter(|column| !column.generated)
             .map(|column| column.name)
             .collect();
@@ -253,14 +258,15 @@ impl Postgres {
         Ok(Sender::new(relation, Subject::Other, false))
     }
 
-    /// Brings the parked rows of some tables back, and drops their parks.
+    /// Brings the parked rows of some tables back, drops their parks, and checks
+    /// what was left until now.
     pub(super) fn unpark(&mut self, is_due: impl Fn(&Place) -> bool) -> Result<()> {
         while let Some(due) = self.parked.iter().position(|park| is_due(&park.table)) {
             let park = self.parked.remove(due);
             park.ways_back.iter().try_for_each(|copy| copy.run(self))?;
             self.run(&format!("DROP TABLE {}", park.path))?;
         }
-        Ok(())
+        self.pipe.send_postponed(is_due)
     }
 }
 

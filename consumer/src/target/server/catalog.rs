@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::dialect::{Existing, Place, Server};
+use super::dialect::{Existing, Listed, Place, Server, padded};
 use super::session::{Deferred, Session};
 use crate::connect::random_name;
 use crate::target::owner::{overtaken, unreadable_position};
@@ -75,10 +75,15 @@ impl<S: Server> Session<S> {
 
     /// Tells what the target holds, and notes which row is the source's.
     pub(super) fn holdings(&mut self) -> Result<Holdings> {
+        let tables = self.server.survey()?;
+        self.holdings_among(&tables)
+    }
+
+    pub(super) fn holdings_among(&mut self, tables: &[Listed]) -> Result<Holdings> {
         let mut holdings = Holdings::default();
         let mut marks = HashMap::new();
-        for table in self.server.survey()? {
-            marks.insert(self.folded(&table.place), table.mark);
+        for table in tables {
+            marks.insert(self.folded(&table.place), table.mark.clone());
             let name = self.server.abilities().fold(&table.place.full_name());
             if table.constrained {
                 holdings.constrained.insert(name);
@@ -297,19 +302,19 @@ impl<S: Server> Session<S> {
     }
 
     pub(super) fn own_records(&mut self) -> Result<Vec<Record>> {
-        self.records("source", &self.source_id())
+        self.records("source", &[&self.source_id()])
     }
 
     /// The record under a table's name, whether or not the table is still there.
     pub(super) fn record(&mut self, name: &str) -> Result<Option<Record>> {
         let id = self.server.fold_table(name);
         let waiting = self.deferred.iter().rev().find_map(|work| match work {
-            Deferred::Record(record) if self.record_id(record) == id => Some(record),
+            Deferred::Record(record) if self.record_id(&record.place) == id => Some(record),
             _ => None,
         });
         match waiting {
             Some(record) => Ok(Some(Record::clone(record))),
-            None => Ok(self.records("id", &id)?.pop()),
+            None => Ok(self.records("id", &[&id])?.pop()),
         }
     }
 
@@ -332,13 +337,14 @@ impl<S: Server> Session<S> {
         Ok(None)
     }
 
-    fn records(&mut self, column: &str, value: &str) -> Result<Vec<Record>> {
+    pub(super) fn records(&mut self, column: &str, values: &[&str]) -> Result<Vec<Record>> {
         if !self.has_catalog {
             return Ok(Vec::new());
         }
+        let (list, values) = padded(values);
         let select = self.sql(&format!(
             "SELECT state, namespace, name, source, request, source_table, maker, shape, fed, stage,
-                 before_ddl, {} FROM {{tables}} WHERE {column} = ?",
+                 before_ddl, {} FROM {{tables}} WHERE {column} IN ({list})",
             S::DIALECT.mark_type.1
         ));
         let record = |row: Vec<String>| {
@@ -366,18 +372,21 @@ impl<S: Server> Session<S> {
         };
         Ok(self
             .server
-            .query(&select, &[value])?
+            .query(&select, &values)?
             .into_iter()
             .map(record)
             .collect())
     }
 
-    fn record_id(&self, record: &Record) -> String {
-        self.server.fold_table(&record.place.full_name())
+    pub(super) fn record_id(&self, place: &Place) -> String {
+        self.server.fold_table(&place.full_name())
     }
 
     pub(super) fn store(&mut self, record: &Record) -> Result<()> {
-        let (id, intact) = (self.record_id(record), state(record.standing.as_ref()));
+        let (id, intact) = (
+            self.record_id(&record.place),
+            state(record.standing.as_ref()),
+        );
         let insert =
             "INSERT INTO {tables} (id, namespace, name, source, request, source_table, state, maker,
             shape, fed, stage, before_ddl, mark) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";

@@ -69,7 +69,11 @@ pub(crate) trait Server: Send + Sized + 'static {
     // Tables as they are.
     /// Every ordinary table that the connection can see.
     fn survey(&mut self) -> Result<Vec<Listed>>;
-    fn describe(&mut self, place: &Place) -> Result<Option<Existing>>;
+    /// No two of the places are one table.
+    fn describe_all(&mut self, places: &[Place]) -> Result<Vec<Option<Existing>>>;
+    fn describe(&mut self, place: &Place) -> Result<Option<Existing>> {
+        Ok(self.describe_all(std::slice::from_ref(place))?.remove(0))
+    }
     /// Fails, naming the remedy, unless tapline can make the table or feed the one that is there.
     fn check_rights(&mut self, schema: &Schema, existing: Option<&Existing>) -> Result<()>;
     /// Tells of the triggers that will fire on the tables of `all`, and fails if one would do harm.
@@ -104,7 +108,7 @@ pub(crate) trait Server: Send + Sized + 'static {
     }
 
     // Rows. A value that its column's form does not take fails the call at once, with `misfit()`.
-    /// Follows at once on the [`Server::describe`] that the table was fitted to.
+    /// Follows at once on the [`Server::describe_all`] that the table was fitted to.
     fn writer(&mut self, table: &Table) -> Result<Self::Writer>;
     /// May be deferred. A transaction is open.
     fn write(&mut self, table: &Table, writer: &mut Self::Writer, set: &Set<'_>) -> Result<()>;
@@ -112,6 +116,10 @@ pub(crate) trait Server: Send + Sized + 'static {
     fn fill(&mut self, table: &Table, writer: &mut Self::Writer, set: &Set<'_>) -> Result<()>;
     /// Puts back the rows of a table that this transaction keeps elsewhere until its commit.
     fn gather(&mut self, _place: &Place) -> Result<()> {
+        Ok(())
+    }
+    /// After a table has got all its rows anew, checks the constraints that the server has not.
+    fn check_unique(&mut self, _place: &Place, _key: &[String]) -> Result<()> {
         Ok(())
     }
     fn flush(&mut self) -> Result<()>;
@@ -304,6 +312,14 @@ impl Table {
     pub(super) fn refuses_null(&self, column: usize) -> bool {
         !self.columns[column].nullable && self.destination.schema.key.contains(&column)
     }
+}
+
+/// Repeats the last value up to a power of two, so that few statements serve lists of any length.
+pub(crate) fn padded<'a>(values: &[&'a str]) -> (String, Vec<&'a str>) {
+    let mut values = values.to_vec();
+    let last = values.last().copied().unwrap_or_default();
+    values.resize(values.len().next_power_of_two(), last);
+    (vec!["?"; values.len()].join(", "), values)
 }
 
 /// The shared layer goes on to find the column, and whether it can be widened.

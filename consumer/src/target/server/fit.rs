@@ -7,6 +7,7 @@ use super::catalog::Record;
 use super::dialect::{Existing, ExistingColumn, Layout, Place, Server, Table};
 use super::refit::Refit;
 use super::session::Session;
+use super::spelling;
 use crate::target::form::Form;
 use crate::target::owner::occupied;
 use crate::target::{Claim, Destination};
@@ -90,7 +91,23 @@ impl Existing {
         }
     }
 
-    fn check_key<S: Server>(&self, schema: &Schema) -> Result<()> {
+    pub(super) fn table_for<S: Server>(
+        &self,
+        destination: &Arc<Destination>,
+        place: Place,
+        created: bool,
+    ) -> Result<Table> {
+        let (columns, forms) = self.columns_for::<S>(&destination.schema)?;
+        Ok(Table {
+            destination: Arc::clone(destination),
+            place,
+            columns,
+            forms,
+            created,
+        })
+    }
+
+    pub(super) fn check_key<S: Server>(&self, schema: &Schema) -> Result<()> {
         let key = schema
             .key
             .iter()
@@ -272,7 +289,7 @@ impl<S: Server> Session<S> {
 
     /// The table that a destination's rows go to. `None`: there is none, or it is not the source's.
     pub(super) fn look_up(&mut self, destination: &Arc<Destination>) -> Result<Option<Table>> {
-        let schema = &destination.schema;
+        let (schema, mut destination) = (&destination.schema, Arc::clone(destination));
         let (place, existing, created) = match &destination.stage {
             Some(stage) => {
                 let stage = self.stage_named(stage)?;
@@ -282,6 +299,9 @@ impl<S: Server> Session<S> {
                 // The key may not be built yet.
                 for &column in &stage.layout.key {
                     existing.columns[column].nullable = stage.layout.nullable_key;
+                }
+                if stage.has_spellings {
+                    destination = spelling::extended(&destination);
                 }
                 (stage.place, existing, stage.created)
             }
@@ -293,15 +313,9 @@ impl<S: Server> Session<S> {
                 _ => return Ok(None),
             },
         };
-        let (columns, forms) = existing.columns_for::<S>(schema)?;
-        let destination = Arc::clone(destination);
-        Ok(Some(Table {
-            destination,
-            place,
-            columns,
-            forms,
-            created,
-        }))
+        existing
+            .table_for::<S>(&destination, place, created)
+            .map(Some)
     }
 
     /// Any table of the schema's name, to be read.
@@ -309,7 +323,6 @@ impl<S: Server> Session<S> {
         let Some((place, existing, record)) = self.locate(&Place::of(schema))? else {
             return Ok(None);
         };
-        let (columns, forms) = existing.columns_for::<S>(schema)?;
         let destination = Arc::new(Destination {
             id: usize::MAX,
             schema: schema.clone(),
@@ -318,13 +331,9 @@ impl<S: Server> Session<S> {
             stage: None,
         });
         let created = record.is_some_and(|record| record.created);
-        Ok(Some(Table {
-            destination,
-            place,
-            columns,
-            forms,
-            created,
-        }))
+        existing
+            .table_for::<S>(&destination, place, created)
+            .map(Some)
     }
 }
 

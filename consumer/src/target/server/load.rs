@@ -4,14 +4,18 @@ use std::sync::Arc;
 
 use super::catalog::{Record, tables_changed};
 use super::copy::list;
-use super::dialect::{Change, Definition, Layout, Place, Server};
+use super::dialect::{Change, Definition, Layout, Listed, Place, Server};
 use super::fit::{Judgement, Verdict};
 use super::refit::Refit;
 use super::session::{Deferred, Session};
+use super::spelling::{self, may_merge};
 use crate::connect::random_name;
 use crate::target::Claim;
 use crate::target::form::Form;
-use crate::{ColumnType, ErrorKind, Result, Schema, Shape, Value};
+use crate::{ErrorKind, Result, Schema, Shape, Value};
+
+pub(super) const MEND_KEYS: &str = "a key is too long, or two are equal in their column's type: \
+    change them at the source, or leave the table out with --tables";
 
 #[derive(Clone)]
 pub(super) struct Stage {
@@ -23,6 +27,8 @@ pub(super) struct Stage {
     is_new: bool,
     /// Whether it is keyed by a rowid that the table may do without.
     has_rowid: bool,
+    /// Whether it has one more column, which tells how the source spells each key.
+    pub has_spellings: bool,
     claim: Arc<Claim>,
 }
 
@@ -96,6 +102,7 @@ impl<S: Server> Session<S> {
             nullable_key: !has_rowid && (has_had_null || schema.key.iter().any(is_nullable)),
             indexes: Vec::new(),
         };
+        let has_spellings = spelling::is_needed(schema, &layout, created);
         let name = self.stage_prefix() + &random_name();
         let mut stage = Stage {
             place: Place {
@@ -106,10 +113,13 @@ impl<S: Server> Session<S> {
             created,
             is_new: existing.is_none(),
             has_rowid,
+            has_spellings,
             claim: Arc::new(claim.clone()),
         };
         self.before_ddl()?;
-        self.server.create(&stage.place, &stage.layout)?;
+        let mut layout = stage.layout.clone();
+        (layout.columns).extend(has_spellings.then(|| spelling::definition(&self.server)));
+        self.server.create(&stage.place, &layout)?;
         if stage.is_new {
             stage.layout = stage.layout.for_variant(schema);
         }
@@ -133,13 +143,14 @@ impl<S: Server> Session<S> {
     }
 
     fn index(&mut self, stage: &Stage, layout: &Layout) -> Result<()> {
-        self.server.index(&stage.place, layout).map_err(|error| match error.kind() {
-            ErrorKind::RowRejected => error.at(format!("in {:?}", stage.claim.schema.name)).with_next_step(
-                "a key is too long, or two are equal in their column's type: change them at the \
-                 source, or leave the table out with --tables",
-            ),
-            _ => error,
-        })
+        self.server
+            .index(&stage.place, layout)
+            .map_err(|error| match error.kind() {
+                ErrorKind::RowRejected => error
+                    .at(format!("in {:?}", stage.claim.schema.name))
+                    .with_next_step(MEND_KEYS),
+                _ => error,
+            })
     }
 
     /// Does beforehand what the table will need, so that publishing it holds nobody up.
@@ -296,7 +307,8 @@ impl<S: Server> Session<S> {
             .layout
             .columns
             .iter()
-            .map(|column| column.name.clone());
+            .map(|column| column.name.clone())
+            .chain(stage.has_spellings.then(|| spelling::COLUMN.to_owned()));
         let drop: Vec<_> = names
             .filter(|name| layout.columns.iter().all(|c| c.name != *name))
             .collect();
@@ -339,26 +351,16 @@ impl<S: Server> Session<S> {
         self.commit_plainly()
     }
 
-    /// Deals with the stages that earlier sessions have left.
-    pub(super) fn clear_stages(&mut self) -> Result<()> {
+    /// Deals with the stages that earlier sessions have left, and tells whether there were any.
+    pub(super) fn clear_stages(&mut self, tables: &[Listed]) -> Result<bool> {
         self.memory().stages.clear();
-        let (prefix, records) = (self.stage_prefix(), self.own_records()?);
-        let mut tables = self.server.survey()?;
-        tables.retain(|table| table.place.name.starts_with(&prefix));
-        tables
-            .iter()
-            .try_for_each(|stage| self.retire(&stage.place, &records))
-    }
-}
-
-/// Whether values that SQLite tells apart may be one in this form, as 7 and '7' are in text.
-fn may_merge(kind: &ColumnType, form: Form) -> bool {
-    match (form, kind) {
-        (Form::Boolean | Form::Integer { .. } | Form::Date { .. }, _) => false,
-        // With any other type, the source has made the two one itself.
-        (Form::Text { .. }, ColumnType::Declared(name)) => {
-            name.is_empty() || name.eq_ignore_ascii_case("ANY")
+        let (prefix, mut stages) = (self.stage_prefix(), Vec::from_iter(tables));
+        stages.retain(|table| table.place.name.starts_with(&prefix));
+        if stages.is_empty() {
+            return Ok(false);
         }
-        _ => true,
+        let records = self.own_records()?;
+        let retire = |stage: &Listed| self.retire(&stage.place, &records);
+        stages.into_iter().try_for_each(retire).map(|()| true)
     }
 }

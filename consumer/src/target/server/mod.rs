@@ -7,8 +7,10 @@ mod fit;
 mod load;
 mod refill;
 mod refit;
+mod send;
 mod session;
 mod set_up;
+mod spelling;
 mod sql;
 mod widen;
 
@@ -54,11 +56,20 @@ impl<S: Server> ServerTarget<S> {
         }
     }
 
-    /// The server knows only the stage's name.
+    /// The server knows only the stage's name. A stage has no constraint but its key.
     fn name_filled(&self, error: Error) -> Error {
-        match error.kind() {
-            ErrorKind::RowRejected => error.at(format!("in the load of {:?}", self.filling)),
-            _ => error,
+        if error.kind() != ErrorKind::RowRejected {
+            return error;
+        }
+        let next_step = error.next_step().unwrap_or(load::MEND_KEYS).to_owned();
+        let place = format!("in the load of {:?}", self.filling);
+        error.at(place).with_next_step(next_step)
+    }
+
+    fn name_replayed(&self, error: Error) -> Error {
+        match self.unindexed.is_empty() {
+            true => error,
+            false => self.name_filled(error),
         }
     }
 
@@ -125,12 +136,17 @@ impl<S: Server> Target for ServerTarget<S> {
         self.session()?.set_up(setup)
     }
 
+    fn anticipate(&mut self, sets: &[Set<'_>]) -> Result<()> {
+        self.session()?.anticipate(sets)
+    }
+
     fn write(&mut self, set: &Set<'_>) -> Result<()> {
-        let session = self.session()?;
         if let Some(stage) = &set.table.stage {
-            session.key_stage(stage)?;
+            self.filling.clone_from(&set.table.schema.name);
+            self.session()?.key_stage(stage)?;
         }
-        session.send(set, S::write)
+        let written = self.session()?.write(set);
+        written.map_err(|error| self.name_replayed(error))
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -138,7 +154,8 @@ impl<S: Server> Target for ServerTarget<S> {
         if !session.deferred.is_empty() {
             session.settle()?;
         }
-        session.server.flush()
+        let flushed = session.server.flush();
+        flushed.map_err(|error| self.name_replayed(error))
     }
 
     fn commit(&mut self, from: Option<Checkpoint>, to: Checkpoint) -> Result<()> {

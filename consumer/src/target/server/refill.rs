@@ -132,6 +132,7 @@ impl<S: Server> Session<S> {
         }
         work.into_iter().try_for_each(|work| self.defer(work))?;
         if S::DIALECT.abilities.transactional_ddl {
+            self.server.check_unique(place, &key)?;
             return stages.iter().try_for_each(|stage| self.drop_table(stage));
         }
         self.spent_stages.extend(stages);

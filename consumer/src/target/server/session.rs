@@ -15,7 +15,7 @@ use super::load::Stage;
 use super::widen::Misfit;
 use crate::target::form::Form;
 use crate::target::owner::Identity;
-use crate::target::{Checkpoint, Holdings, Set, Stand};
+use crate::target::{Checkpoint, Holdings, Stand};
 use crate::{Error, ErrorKind, Result};
 
 /// What all connections of one consumer know.
@@ -111,10 +111,14 @@ impl<S: Server> Session<S> {
                 .with_next_step("stop that one first, or choose another target"));
         }
         self.memory().consumer = Some(consumer);
-        self.holdings()?;
+        let tables = self.server.survey()?;
+        self.holdings_among(&tables)?;
+        let had_catalog = self.has_catalog;
         self.register()?;
-        self.clear_stages()?;
-        self.holdings()
+        match self.clear_stages(&tables)? || !had_catalog {
+            true => self.holdings(),
+            false => self.holdings_among(&tables),
+        }
     }
 
     /// Says how the next transaction begins.
@@ -168,36 +172,6 @@ impl<S: Server> Session<S> {
             }
         }
         Ok(())
-    }
-
-    /// Applies a set through [`Server::write`] or [`Server::fill`].
-    pub fn send(
-        &mut self,
-        set: &Set<'_>,
-        send: impl FnOnce(&mut S, &Table, &mut S::Writer, &Set<'_>) -> Result<()>,
-    ) -> Result<()> {
-        self.settle()?;
-        if !self.tables.contains_key(&set.table.id) {
-            let table = self.look_up(set.table)?.ok_or_else(|| {
-                let message = format!(
-                    "the target's table {:?} has vanished",
-                    set.table.schema.name
-                );
-                Error::new(ErrorKind::Unavailable, message)
-            })?;
-            let writer = self.server.writer(&table)?;
-            self.tables.insert(set.table.id, (table, writer));
-        }
-        let (table, writer) = self
-            .tables
-            .get_mut(&set.table.id)
-            .expect("it was just put there");
-        match send(&mut self.server, table, writer, set) {
-            Err(error) if error.kind() == ErrorKind::Narrow => {
-                Err(self.explain(set).unwrap_or(error))
-            }
-            done => done,
-        }
     }
 
     pub fn commit(&mut self, from: Option<Checkpoint>, to: Checkpoint) -> Result<()> {

@@ -1,5 +1,6 @@
 //! What is particular to PostgreSQL as a target.
 
+mod commits;
 mod connecting;
 mod tables;
 mod types;
