@@ -1,12 +1,11 @@
 //! Which relations are captured, under which table, and that table's definition.
 
-use std::collections::HashMap;
-
 use pgrx::pg_sys;
 use serde_json::json;
 use tapline::{Column, Layout, Table};
 
 use crate::catalog::{self, Attribute, Class, Index};
+use crate::missing::Holders;
 use crate::server;
 use crate::tables::Basis;
 use crate::types::{self, Dependencies};
@@ -104,7 +103,7 @@ pub struct Description {
 }
 
 /// A covered root's definition, or why it has none.
-pub fn table(root: &Class) -> Result<Description, &'static str> {
+pub fn table(root: &Class, holders: &mut Holders) -> Result<Description, &'static str> {
     let is_virtual = |attribute: &Attribute| attribute.generated == VIRTUAL;
     let (computed, stored): (Vec<_>, Vec<_>) =
         (catalog::attributes(root.oid).into_iter()).partition(is_virtual);
@@ -113,7 +112,7 @@ pub fn table(root: &Class) -> Result<Description, &'static str> {
     }
     let indexes = catalog::indexes(root.oid);
     let key = identity_index(root, &indexes).or(indexes.iter().find(|it| it.is_primary));
-    let missing = columns_with_missing_values(root);
+    let missing = holders.find(root, &stored);
     let (mut columns, mut forms) = (Vec::new(), Vec::new());
     let mut dependencies = Dependencies::default();
     dependencies.bases.push(Basis::Relation(root.oid.to_u32()));
@@ -205,19 +204,6 @@ fn column(
 fn present<const N: usize>(attributes: [(&str, Option<String>); N]) -> Vec<(String, String)> {
     let present = |(name, value): (&str, Option<String>)| Some((name.to_owned(), value?));
     attributes.into_iter().filter_map(present).collect()
-}
-
-/// By name. Only leaves have such values, and when a column is added all get the same.
-fn columns_with_missing_values(root: &Class) -> HashMap<String, (pg_sys::Oid, Attribute)> {
-    let mut found = HashMap::new();
-    for leaf in leaves(root) {
-        for attribute in catalog::attributes(leaf.oid) {
-            if attribute.has_missing {
-                (found.entry(attribute.name.clone())).or_insert((leaf.oid, attribute));
-            }
-        }
-    }
-    found
 }
 
 /// The index whose columns the server logs of an old row.

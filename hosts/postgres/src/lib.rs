@@ -8,6 +8,7 @@ mod ddl;
 mod describe;
 mod hooks;
 mod launcher;
+mod missing;
 mod output;
 mod plugin;
 mod post;

@@ -12,6 +12,7 @@ use pgrx::{PgSqlErrorCode, pg_guard};
 use serde_json::{Value, json};
 
 use crate::describe::{self, Coverage, Identity};
+use crate::missing::Holders;
 use crate::slot::{self, Slot};
 use crate::{catalog, post, server, settings, value};
 
@@ -54,7 +55,9 @@ fn describe(oid: Oid) -> Value {
     let name = describe::name(&class);
     let description = match describe::coverage(&class) {
         Coverage::Uncovered(reason) => Err(reason),
-        Coverage::Covered if describe::root(&class).oid == oid => describe::table(&class),
+        Coverage::Covered if describe::root(&class).oid == oid => {
+            describe::table(&class, &mut Holders::default())
+        }
         Coverage::Covered | Coverage::Ignored => return json!({}),
     };
     let description = match description {

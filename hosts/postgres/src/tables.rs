@@ -9,6 +9,7 @@ use tapline::{Definition, Table};
 
 use crate::catalog::{self, Class};
 use crate::describe::{self, Identity};
+use crate::missing::Holders;
 use crate::output::Output;
 use crate::server::Local;
 use crate::types::Dependencies;
@@ -72,6 +73,7 @@ pub struct Tables {
     /// All that roots and leaves rest on. Most invalidations are of other things.
     bases: BTreeSet<Basis>,
     announced: BTreeMap<u32, Definition>,
+    holders: Holders,
     transaction: u64,
     written_and_stale: Vec<Rc<Root>>,
 }
@@ -182,7 +184,7 @@ impl Tables {
         if let Some(known) = self.roots.get(&class.oid.to_u32()) {
             return Some(Rc::clone(known));
         }
-        let description = describe::table(&class).ok()?;
+        let description = describe::table(&class, &mut self.holders).ok()?;
         let root = Rc::new(Root {
             definition: output.store(&description.table).ok()?,
             table: description.table,

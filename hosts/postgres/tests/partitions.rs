@@ -36,6 +36,24 @@ fn rows_take_the_roots_name_and_column_order() {
 }
 
 #[test]
+fn a_default_for_old_rows_is_found_while_any_partition_holds_it() {
+    let mut source = Source::new(&format!(
+        "{P}; CREATE TABLE p1 PARTITION OF p FOR VALUES FROM (10) TO (20)"
+    ));
+    source.run("INSERT INTO p VALUES (1)");
+    let mut add = |column: &str, then: &str| {
+        let journalled = source.run(&format!("ALTER TABLE p ADD {column}"));
+        source.db.execute(then);
+        journalled.rsplit_once(" 3:").unwrap().1.to_owned()
+    };
+    assert_eq!(add("n int DEFAULT 3", "VACUUM FULL p0"), "n=00000003)");
+    assert_eq!(add("m int", "VACUUM FULL p1"), "n=00000003 4:m)");
+    source.transactions();
+    let renamed = source.run("ALTER TABLE p RENAME m TO k");
+    assert_eq!(renamed, "define p(1:*id 2:v 3:n 4:k)");
+}
+
+#[test]
 fn only_partitions_that_bring_or_take_rows_reload() {
     let mut source = Source::new(&format!(
         "{P}; CREATE TABLE filled(LIKE p); INSERT INTO filled VALUES (35)"

@@ -230,3 +230,17 @@ fn a_range_that_is_ordered_otherwise_is_refused() {
     pair.try_once("")
         .refused(&["subtype_opclass = pg_catalog.text_pattern_ops"]);
 }
+
+#[test]
+fn large_values_arrive_whole() {
+    let insert = "INSERT INTO t SELECT n, repeat(n || 'abcdef', 200000), n, repeat('z', n * 700000)
+        FROM generate_series(1, 2) n";
+    let pair = Pair::new(
+        Kind::Postgres,
+        "CREATE TABLE t(a int, b text, c int, d text)",
+    );
+    for _ in 0..2 {
+        pair.write(&[insert]);
+        pair.catch_up("");
+    }
+}
