@@ -7,6 +7,7 @@ mod deferrable;
 mod describe;
 mod fault;
 mod find;
+mod flusher;
 mod fusion;
 mod parameter;
 mod pipe;
@@ -34,6 +35,7 @@ use crate::schema::quoted;
 use crate::sequence::{NumberedColumn, Sequence};
 use crate::{Error, ErrorKind, Result, Schema, Stop};
 use fault::{Collisions, Faults, Subject};
+use flusher::Flusher;
 use parameter::{Parameter, texts};
 use pipe::Pipe;
 use prepared::{Call, Prepared};
@@ -60,6 +62,7 @@ pub(crate) fn target(url: &PostgresUrl, stop: &Stop) -> Box<dyn Target> {
     let address = Address {
         url: url.clone(),
         collisions: Collisions::default(),
+        flusher: Flusher::new(url).into(),
     };
     Box::new(ServerTarget::<Postgres>::new(address, stop))
 }
@@ -69,6 +72,7 @@ pub(crate) fn target(url: &PostgresUrl, stop: &Stop) -> Box<dyn Target> {
 pub(crate) struct Address {
     url: PostgresUrl,
     collisions: Collisions,
+    flusher: Arc<Flusher>,
 }
 
 impl Display for Address {
@@ -79,6 +83,7 @@ impl Display for Address {
 
 pub(crate) struct Postgres {
     pipe: Pipe,
+    flusher: Arc<Flusher>,
     /// Where tables go that have no namespace, tapline's own among them.
     schema: String,
     user: String,
@@ -163,6 +168,7 @@ impl Server for Postgres {
         };
         Ok(Self {
             pipe,
+            flusher: address.flusher.clone(),
             schema,
             user: found[0].clone(),
             is_replica,
@@ -369,10 +375,12 @@ impl Server for Postgres {
     }
 
     fn write(&mut self, table: &Table, writer: &mut Self::Writer, set: &Set<'_>) -> Result<()> {
+        let _flushing = self.flusher.during(set.entries.len());
         self.write_set(table, writer, set)
     }
 
     fn fill(&mut self, table: &Table, writer: &mut Self::Writer, set: &Set<'_>) -> Result<()> {
+        let _flushing = self.flusher.during(set.entries.len());
         self.fill_stage(table, writer, set)
     }
 

@@ -178,3 +178,16 @@ fn the_journal_commands_take_the_url() {
     pair.on_source("journal forget", &pair.target_url())
         .succeeded();
 }
+
+#[test]
+fn a_second_session_flushes_large_batches_and_may_be_lost() {
+    let insert = "INSERT INTO t SELECT generate_series(1, 10000)";
+    let pair = Pair::new(Kind::Postgres, &format!("CREATE TABLE t(n int); {insert}"));
+    let mut replication = pair.follow();
+    let end_it = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+        WHERE datname = current_database() AND query = 'SELECT pg_current_xact_id()'";
+    tapline_testbed::wait_until("it is there", || pair.target().lines(end_it) == ["t"]);
+    pair.write(&[insert]);
+    pair.await_equal(&mut replication);
+    replication.stop().assert_no_reload();
+}
