@@ -39,6 +39,20 @@ pub struct Sequence {
     pub columns: Vec<NumberedColumn>,
 }
 
+impl Sequence {
+    /// For a target whose columns count upwards by themselves: each that takes this one's numbers
+    /// as they are, with the highest that has been given out.
+    pub(crate) fn counters(&self) -> impl Iterator<Item = (&NumberedColumn, i64)> {
+        let used = self.last_value.saturating_sub((!self.is_called).into());
+        let counts_up = self.increment > 0 && used > 0;
+        let plain = self
+            .columns
+            .iter()
+            .filter(move |it| it.is_plain && counts_up);
+        plain.map(move |column| (column, used))
+    }
+}
+
 /// A column that draws from a sequence.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NumberedColumn {

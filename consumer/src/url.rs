@@ -72,12 +72,25 @@ impl SourceUrl {
         }
     }
 
-    /// Starts capture, where that is the consumer's job. Returns the name of a new slot.
-    pub(crate) fn start_capture(&self, replace: bool, stop: &Stop) -> Result<Option<String>> {
-        match self {
-            Self::Postgres(url) => source::postgres::start_capture(url, replace, stop),
-            Self::Sqlite(_) | Self::Journal(_) => Ok(None),
-        }
+    /// Opens it for the first time, having started capture where that is the consumer's job.
+    ///
+    /// `started` is called once capture is on, with the name of a new slot. Opening may still fail.
+    pub(crate) fn start(
+        &self,
+        target: &TargetUrl,
+        replace: bool,
+        stop: &Stop,
+        started: impl FnOnce(Option<String>),
+    ) -> Result<Box<dyn Source>> {
+        let Self::Postgres(url) = self else {
+            started(None);
+            return self.open_until(stop);
+        };
+        let target = match target {
+            TargetUrl::Postgres(target) => Some(target),
+            _ => None,
+        };
+        source::postgres::start(url, target, replace, stop, started)
     }
 
     /// The file or folder that it is, if it is one.

@@ -88,14 +88,15 @@ pub async fn replicate(
     let its_progress = progress.clone();
     let open_source = move |stop: &Stop| {
         // Only once, so that capture which somebody removes meanwhile stays removed.
-        if !has_started.load(Ordering::Relaxed) {
-            source.refuse_same(&its_target, stop)?;
-            if let Some(slot) = source.start_capture(replace, stop)? {
+        if has_started.load(Ordering::Relaxed) {
+            return source.open_until(stop);
+        }
+        source.start(&its_target, replace, stop, |slot| {
+            has_started.store(true, Ordering::Relaxed);
+            if let Some(slot) = slot {
                 its_progress.report(Event::Capturing { slot });
             }
-            has_started.store(true, Ordering::Relaxed);
-        }
-        source.open_until(stop)
+        })
     };
     let make_target = |stop: &Stop| match target {
         TargetUrl::Sqlite(path) => {

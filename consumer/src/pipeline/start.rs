@@ -199,8 +199,8 @@ impl Consumer {
                 (events.into_iter()).for_each(|event| self.progress.report(event));
                 Ok(Ending::Closed)
             }
-            (_, Ok(Ending::Finished)) if session.abilities.postgres_values => {
-                let sequences = source.sequences(&self.selection())?;
+            (_, Ok(Ending::Finished)) => {
+                let sequences = source.sequences(&self.requests, session.abilities.into())?;
                 if !sequences.is_empty() {
                     self.target.lock().advance_sequences(&sequences)?;
                 }

@@ -12,7 +12,8 @@ use std::time::Duration;
 use tapline::{Journal, Position, Table, Throttle};
 
 use crate::Result;
-use crate::selection::Selection;
+use crate::decode::Wishes;
+use crate::map::Mapper;
 use crate::sequence::Sequence;
 pub use control::{DISABLED, Health, Host, Log};
 
@@ -70,8 +71,8 @@ pub trait Source: Send {
         false
     }
 
-    /// The sequences that the selected tables need, as they stand now.
-    fn sequences(&mut self, _selection: &Selection) -> Result<Vec<Sequence>> {
+    /// The sequences that the requests' tables need, as they stand now and as a target names them.
+    fn sequences(&mut self, _requests: &[Mapper], _wishes: Wishes) -> Result<Vec<Sequence>> {
         Ok(Vec::new())
     }
 

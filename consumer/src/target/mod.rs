@@ -121,8 +121,7 @@ pub trait Target: Send {
     /// Removes a stage that will not be published, if it is still there.
     fn drop_stage(&mut self, stage: &str) -> Result<()>;
 
-    /// Makes sure that it gives out no number that these have. Only a target with
-    /// [`Abilities::postgres_values`] is asked.
+    /// Makes sure that it gives out no number that these have.
     fn advance_sequences(&mut self, _sequences: &[Sequence]) -> Result<()> {
         Ok(())
     }

@@ -18,14 +18,15 @@ use tapline::{Journal, Position, Table};
 use super::control::{self, Switches};
 use super::{Condition, Host, Scan, Source};
 use crate::connect::postgres::PostgresUrl;
-use crate::selection::Selection;
+use crate::decode::Wishes;
+use crate::map::Mapper;
 use crate::sequence::Sequence;
 use crate::{ErrorKind, Result, Stop};
 use catalog::Coverage;
 use scan::TableScan;
 use server::{Server, State, Status};
+pub(crate) use setup::refuse_same;
 pub use setup::remove_capture;
-pub(crate) use setup::{refuse_same, start_capture};
 
 /// While a fence is awaited, the host is asked this often whether it has passed over it.
 const ASK_INTERVAL: Duration = Duration::from_millis(200);
@@ -56,7 +57,23 @@ struct PostgresSource {
 /// Opens a database whose capture has been started. A slot that the server has given up is made
 /// anew, at which the journal records a gap.
 pub(crate) fn open(url: &PostgresUrl, stop: &Stop) -> Result<Box<dyn Source>> {
-    let server = connect(url, stop)?;
+    open_in(connect(url, stop)?)
+}
+
+/// As [`open`], having started capture if need be. See [`SourceUrl::start`](crate::SourceUrl::start).
+pub(crate) fn start(
+    url: &PostgresUrl,
+    target: Option<&PostgresUrl>,
+    replace: bool,
+    stop: &Stop,
+    started: impl FnOnce(Option<String>),
+) -> Result<Box<dyn Source>> {
+    let (server, slot) = setup::start_capture(url, target, replace, stop)?;
+    started(slot);
+    open_in(server)
+}
+
+fn open_in(server: Server) -> Result<Box<dyn Source>> {
     if server.status()?.state == State::Lost {
         server.renew_slot(State::Lost)?;
     }
@@ -220,8 +237,8 @@ impl Source for PostgresSource {
         true
     }
 
-    fn sequences(&mut self, selection: &Selection) -> Result<Vec<Sequence>> {
-        self.with(|source| source.server.sequences(selection))
+    fn sequences(&mut self, requests: &[Mapper], wishes: Wishes) -> Result<Vec<Sequence>> {
+        self.with(|source| source.server.sequences(requests, wishes))
     }
 
     fn condition(&self) -> Condition {

@@ -2,9 +2,15 @@
 
 use std::collections::HashMap;
 
+use tapline::Table;
+use tokio_postgres::Row;
+
+use super::scan::columns;
 use super::server::Server;
 use crate::Result;
+use crate::decode::Wishes;
 use crate::decode::postgres::namespace_on_target;
+use crate::map::Mapper;
 use crate::selection::Selection;
 use crate::sequence::{DRAWN_BY, NumberedColumn, Sequence};
 
@@ -18,56 +24,84 @@ const SEQUENCES: &str = "
         WHERE classid = 'pg_class'::regclass AND objid = seqrelid AND deptype = 'e')";
 
 impl Server {
-    /// Those that selected tables draw from. One that no table draws from is selected by its name.
-    pub(super) fn sequences(&self, selection: &Selection) -> Result<Vec<Sequence>> {
+    /// Those that a request's tables draw from. One that no table draws from is selected by its name.
+    pub(super) fn sequences(&self, requests: &[Mapper], wishes: Wishes) -> Result<Vec<Sequence>> {
         let all = self.query(SEQUENCES, &[])?;
         if all.is_empty() {
             return Ok(Vec::new());
         }
-        let mut tables = self.coverage()?.captured;
-        tables.retain(|table| selection.includes(&table.name));
-        let tables: HashMap<_, _> = tables.iter().map(|table| (table.number, table)).collect();
-        let mut drawn: HashMap<u32, Vec<NumberedColumn>> = HashMap::new();
-        for row in self.query(DRAWN_BY, &[])? {
-            let column = tables.get(&row.get(1)).and_then(|table| {
-                Some(NumberedColumn {
-                    namespace: namespace_on_target(table.attribute("schema")?),
-                    table: table.attribute("table")?.to_owned(),
-                    name: row.get(2),
-                    is_plain: row.get(3),
-                })
-            });
-            drawn.entry(row.get(0)).or_default().extend(column);
-        }
+        let (tables, links) = (self.coverage()?.captured, self.query(DRAWN_BY, &[])?);
         let mut sequences = Vec::new();
-        for row in all {
-            let (namespace, name) = (namespace_on_target(row.get(1)), row.get::<_, String>(2));
-            let prefix = namespace
-                .as_ref()
-                .map_or(String::new(), |it| format!("{it}."));
-            let columns = match drawn.remove(&row.get(0)) {
-                Some(columns) if !columns.is_empty() => columns,
-                None if selection.includes(&(prefix + &name)) => Vec::new(),
-                _ => continue,
-            };
-            let read = format!(
-                "SELECT last_value, is_called FROM {}",
-                row.get::<_, &str>(3)
-            );
-            let state = self.row(&read, &[]).map_err(|error| {
-                let grant = format!("as a superuser: GRANT pg_read_all_data TO {}", self.role);
-                error.with_next_step(grant)
-            })?;
-            sequences.push(Sequence {
-                namespace,
-                name,
-                options: row.get(5),
-                increment: row.get(4),
-                last_value: state.get(0),
-                is_called: state.get(1),
-                columns,
-            });
+        for mapper in requests {
+            let included = tables.iter().filter(|table| mapper.includes(table));
+            let included: HashMap<_, _> = included.map(|table| (table.number, table)).collect();
+            let mut drawn: HashMap<u32, Vec<NumberedColumn>> = HashMap::new();
+            for link in &links {
+                let columns = drawn.entry(link.get(0)).or_default();
+                if let Some(table) = included.get(&link.get(1)) {
+                    columns.extend(counterparts(table, link, mapper, wishes)?);
+                }
+            }
+            let request = mapper.request();
+            let selection = Selection::new(&request.tables);
+            for row in &all {
+                let (namespace, name) = (namespace_on_target(row.get(1)), row.get::<_, &str>(2));
+                let path = (namespace.as_ref()).map_or(name.into(), |it| format!("{it}.{name}"));
+                let columns = match drawn.remove(&row.get(0)) {
+                    Some(columns) if !columns.is_empty() => columns,
+                    None if wishes.postgres_values && selection.includes(&path) => Vec::new(),
+                    _ => continue,
+                };
+                let state = self.state_of(row.get(3))?;
+                sequences.push(Sequence {
+                    namespace: request.schema.clone().or(namespace),
+                    name: request.prefix.clone().unwrap_or_default() + name,
+                    options: row.get(5),
+                    increment: row.get(4),
+                    last_value: state.get(0),
+                    is_called: state.get(1),
+                    columns,
+                });
+            }
         }
         Ok(sequences)
     }
+
+    fn state_of(&self, sequence: &str) -> Result<Row> {
+        let read = format!("SELECT last_value, is_called FROM {sequence}");
+        self.row(&read, &[]).map_err(|error| {
+            let grant = format!("as a superuser: GRANT pg_read_all_data TO {}", self.role);
+            error.with_next_step(grant)
+        })
+    }
+}
+
+/// What the column in a row of [`DRAWN_BY`] has become in the request's mirrors.
+fn counterparts(
+    table: &Table,
+    link: &Row,
+    mapper: &Mapper,
+    wishes: Wishes,
+) -> Result<Vec<NumberedColumn>> {
+    let Some(source) = columns(table)
+        .iter()
+        .find(|it| it.name == link.get::<_, &str>(2))
+    else {
+        return Ok(Vec::new());
+    };
+    let decoder = mapper.decoder(table, wishes)?;
+    let mirrors = decoder
+        .schemas()
+        .iter()
+        .filter(|it| it.hints.role.is_mirror());
+    let found = mirrors.filter_map(|schema| {
+        let column = schema.columns.iter().find(|it| it.id == Some(source.id))?;
+        Some(NumberedColumn {
+            namespace: schema.namespace.clone(),
+            table: schema.local_name().to_owned(),
+            name: column.name.clone(),
+            is_plain: link.get(3),
+        })
+    });
+    Ok(found.collect())
 }

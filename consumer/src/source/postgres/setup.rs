@@ -15,15 +15,17 @@ const REQUIREMENTS: &str = "
         (SELECT setting FROM pg_settings WHERE name = 'output_plugin_libraries') AS plugins,
         EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = $1) AS has_slot";
 
-/// Makes sure that the database is captured. Returns the name of its slot, if that is new.
+/// Makes sure that the database is captured, and is not the target. Returns the session, with the
+/// name of the slot if that is new.
 ///
 /// A slot that has gone from under its journal is made anew only with `replace`.
-pub(crate) fn start_capture(
+pub(super) fn start_capture(
     url: &PostgresUrl,
+    target: Option<&PostgresUrl>,
     replace: bool,
     stop: &Stop,
-) -> Result<Option<String>> {
-    let server = Server::connect(url, stop)?;
+) -> Result<(Server, Option<String>)> {
+    let server = connect_apart(url, target, stop)?;
     server.check_requirements()?;
     let status = server.status()?;
     let is_wanted = status.state == State::Absent && (!server.has_journal(&status)? || replace);
@@ -42,7 +44,8 @@ pub(crate) fn start_capture(
         _ if is_new => server.warn_of_unlimited_wal()?,
         _ => {}
     }
-    Ok(is_new.then_some(server.slot))
+    let slot = is_new.then(|| server.slot.clone());
+    Ok((server, slot))
 }
 
 /// Drops the database's slot and deletes its journal. Returns whether there was either.
@@ -79,21 +82,32 @@ pub fn remove_capture(url: &PostgresUrl) -> Result<bool> {
 }
 
 /// Refuses a target that is the source, by any address or user.
-///
-/// A copy of a cluster has the same identifiers as its original, but not the same locks.
 pub(crate) fn refuse_same(source: &PostgresUrl, target: &PostgresUrl, stop: &Stop) -> Result<()> {
+    connect_apart(source, Some(target), stop).map(drop)
+}
+
+/// A copy of a cluster has the same identifiers as its original, but not the same locks.
+fn connect_apart(
+    source: &PostgresUrl,
+    target: Option<&PostgresUrl>,
+    stop: &Stop,
+) -> Result<Server> {
+    let server = Server::connect(source, stop)?;
+    let Some(target) = target else {
+        return Ok(server);
+    };
     let key = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()).cast_signed();
     let sql = format!("SELECT WHERE pg_try_advisory_lock({key})");
     let lock =
         |connection: &Connection| connection.run(connection.client().execute_typed(&sql, &[]));
-    let holder = Connection::open(source, stop, ErrorKind::Source)?;
-    lock(&holder)?;
+    lock(&server.connection)?;
     if lock(&Connection::open(target, stop, ErrorKind::Target)?)? == 0 {
         let message = format!("the target {target} is the source {source}");
         return Err(Error::new(ErrorKind::SameDatabase, message)
             .with_next_step("name another database as the target"));
     }
-    Ok(())
+    server.execute(&format!("SELECT pg_advisory_unlock({key})"))?;
+    Ok(server)
 }
 
 impl Server {

@@ -130,14 +130,18 @@ async fn definitions_in(mut results: QueryResult<'_, '_, impl Protocol>) -> Repl
 
 /// The next number of a column that counts is no part of what a table is.
 fn without_counter(mut definition: String) -> String {
-    const OPTION: &str = " AUTO_INCREMENT=";
-    let options = definition.find("\n) ").unwrap_or(0);
-    if let Some(start) = definition[options..].find(OPTION).map(|at| options + at) {
-        let digits = definition[start + OPTION.len()..]
-            .bytes()
-            .take_while(u8::is_ascii_digit);
-        let end = start + OPTION.len() + digits.count();
-        definition.replace_range(start..end, "");
+    if let Some((option, _)) = counter_in(&definition) {
+        definition.replace_range(option, "");
     }
     definition
+}
+
+/// Where a table's definition gives that number, and the number.
+pub(super) fn counter_in(definition: &str) -> Option<(std::ops::Range<usize>, u64)> {
+    const OPTION: &str = " AUTO_INCREMENT=";
+    let options = definition.find("\n) ").unwrap_or(0);
+    let start = options + definition[options..].find(OPTION)?;
+    let digits = definition[start + OPTION.len()..].split(' ').next()?;
+    let end = start + OPTION.len() + digits.len();
+    Some((start..end, digits.parse().ok()?))
 }

@@ -9,6 +9,7 @@ mod find;
 mod locks;
 mod preflight;
 mod read;
+mod sequences;
 mod session;
 mod statements;
 mod types;
@@ -24,6 +25,7 @@ use super::server::dialect::{
 };
 use super::{Abilities, FoundVisitor, RowVisitor, Set, Target};
 use crate::connect::mysql::MysqlUrl;
+use crate::sequence::{NumberedColumn, Sequence};
 use crate::{Action, Result, Schema, Stop};
 use aside::Aside;
 use batch::Batch;
@@ -225,6 +227,10 @@ impl Server for MySql {
     fn rename(&mut self, from: &Place, to: &Place) -> Result<()> {
         let (from, to) = (self.path(from), self.path(to));
         self.session.run(&format!("RENAME TABLE {from} TO {to}"))
+    }
+
+    fn advance_sequence(&mut self, sequence: &Sequence, _own: &[&NumberedColumn]) -> Result<()> {
+        self.advance(sequence)
     }
 
     fn writer(&mut self, table: &Table) -> Result<Writer> {

@@ -7,6 +7,7 @@ mod file;
 mod find;
 mod own_columns;
 mod read;
+mod sequences;
 mod set_up;
 mod sql;
 mod stage;
@@ -27,6 +28,7 @@ use super::{
     Abilities, Checkpoint, Claim, Form, Holdings, RowVisitor, Set, Setup, Target, Widened,
 };
 use crate::error::stopped;
+use crate::sequence::Sequence;
 use crate::{Error, ErrorKind, Result, Schema, Shape, Stop};
 pub use create::create_table;
 use file::{connect, file_at, resolve, schema_version};
@@ -375,6 +377,11 @@ impl Target for SqliteTarget {
 
     fn drop_stage(&mut self, stage: &str) -> Result<()> {
         self.by_itself(|target| stage::remove(target.session().connection(), stage))
+    }
+
+    fn advance_sequences(&mut self, all: &[Sequence]) -> Result<()> {
+        self.by_itself(|target| sequences::advance(target.session().connection(), all))?;
+        self.make_durable()
     }
 
     fn snapshot(&mut self) -> Result<Holdings> {

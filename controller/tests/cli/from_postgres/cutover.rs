@@ -1,6 +1,7 @@
 //! After `--once`, a target hands out no number that the source has.
 
 use super::{Kind, Pair};
+use crate::support::{COPY, Events};
 
 const TABLES: &str = "
     CREATE SCHEMA sales; CREATE SEQUENCE shared; CREATE SEQUENCE loose;
@@ -59,4 +60,39 @@ fn a_column_that_was_given_a_sequence_can_still_change_its_type() {
         "ALTER TABLE t ALTER id DROP DEFAULT, ALTER id TYPE uuid USING gen_random_uuid()",
     ]);
     pair.catch_up("");
+}
+
+#[test]
+fn columns_that_count_by_themselves_are_moved_on_elsewhere() {
+    for (kind, counts) in [
+        (Kind::Mariadb, "BIGINT PRIMARY KEY AUTO_INCREMENT"),
+        (Kind::Sqlite, "INTEGER PRIMARY KEY AUTOINCREMENT"),
+    ] {
+        let pair = Pair::new(kind, TABLES);
+        let on_target = |sql: &str| match &pair.target {
+            Some(target) => target.execute(sql),
+            None => drop(pair.scratch.plain_sql(COPY, sql)),
+        };
+        let next_id = |table: &str| {
+            on_target(&format!("INSERT INTO {table}(v) VALUES ('new')"));
+            pair.target_lines(&format!("SELECT max(id) FROM {table}"))
+                .concat()
+        };
+        let tables = ["counted", "sales_named", "unused"];
+        for table in tables {
+            on_target(&format!("CREATE TABLE {table}(id {counts}, v text)"));
+        }
+        fill(&pair);
+        pair.catch_up("");
+        assert_eq!(tables.map(next_id), ["1002", "1002", "1"], "{kind:?}");
+        if kind == Kind::Mariadb {
+            on_target("ALTER TABLE unowned MODIFY id BIGINT NOT NULL AUTO_INCREMENT");
+            Events::of(&pair.try_once("").succeeded()).assert_no_load();
+            assert_eq!(next_id("unowned"), "1002");
+        }
+        // One that has gone on by itself is not put back.
+        on_target("DELETE FROM counted WHERE v = 'new'");
+        pair.try_once("").succeeded();
+        assert_eq!(next_id("counted"), "1003", "{kind:?}");
+    }
 }
