@@ -50,12 +50,12 @@ impl Stop {
     }
 
     /// Asks for the stop when the guard is dropped.
-    pub(crate) fn on_drop(&self) -> StopOnDrop {
+    pub fn on_drop(&self) -> impl Drop + Send + use<> {
         StopOnDrop(self.clone())
     }
 }
 
-pub(crate) struct StopOnDrop(Stop);
+struct StopOnDrop(Stop);
 
 impl Drop for StopOnDrop {
     fn drop(&mut self) {

@@ -56,6 +56,9 @@ pub enum Command {
         tables: Vec<String>,
         #[serde(default)]
         drain_timeout: DrainTimeout,
+        /// Although other requests or consumers take the tables.
+        #[serde(default)]
+        force: bool,
     },
     QueueDelete {
         request: String,
@@ -68,12 +71,13 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn changes_anything(&self) -> bool {
+    pub fn takes_turn(&self) -> bool {
         !matches!(
             self,
             Self::Compare { .. }
                 | Self::Validate { .. }
                 | Self::Deploy { dry_run: true, .. }
+                | Self::CaptureDisable { .. }
                 | Self::QueueDelete {
                     confirmed: false,
                     ..

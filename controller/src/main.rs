@@ -1,6 +1,7 @@
 //! The `tapline` command: parse, dispatch, exit status.
 
 mod alert;
+mod capture;
 mod client;
 mod command;
 mod commands;
@@ -12,6 +13,7 @@ mod failure;
 mod gauge;
 mod http;
 mod metrics;
+mod monitor;
 mod signals;
 mod state;
 mod status;
@@ -19,7 +21,7 @@ mod supervisor;
 
 use clap::{Parser, Subcommand};
 
-use commands::{Verdict, capture, demo, journal, operate, replicate, run, schema, verify};
+use commands::{Verdict, demo, journal, operate, replicate, run, schema, verify};
 use console::Console;
 use signals::until;
 
@@ -61,7 +63,7 @@ enum Command {
     #[command(subcommand)]
     Journal(journal::Command),
     #[command(subcommand)]
-    Capture(capture::Command),
+    Capture(commands::capture::Command),
     Schema(schema::Arguments),
 }
 
@@ -88,9 +90,7 @@ async fn dispatch(command: Command, console: Console) -> failure::Result<Verdict
         Command::Schema(arguments) => {
             signals::abandon_on(&stop, move || schema::run(arguments, &console)).await
         }
-        Command::Capture(command) => {
-            signals::abandon_on(&stop, move || capture::run(command, &console)).await
-        }
+        Command::Capture(it) => commands::capture::run(it, console, &stop).await,
     }
 }
 

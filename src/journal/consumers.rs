@@ -181,14 +181,21 @@ impl Journal {
         core.release_before(control.tail().segment(), false)
     }
 
+    /// Whether the journal keeps anything for the consumer of this name.
+    pub fn has_place(&self, name: &str) -> bool {
+        self.placed(name).is_some()
+    }
+
+    fn placed(&self, name: &str) -> Option<&ConsumerSlot> {
+        let control = &self.core.control;
+        Some(&control.consumers[control.consumer_named(name)?]).filter(|slot| slot.has_place())
+    }
+
     /// How far a consumer has said that it is, for figures about one that cannot be asked. `None`
     /// if it has no place.
     pub fn place_of(&self, name: &str) -> Result<Option<Position>> {
-        let (core, control) = (&self.core, &self.core.control);
-        let slot = control
-            .consumer_named(name)
-            .map(|at| &control.consumers[at]);
-        let Some(slot) = slot.filter(|slot| slot.has_place()) else {
+        let core = &self.core;
+        let Some(slot) = self.placed(name) else {
             return Ok(None);
         };
         let [epoch, offset, checksum] = slot.acknowledged.each_ref().map(|word| word.get());

@@ -75,14 +75,10 @@ impl Core {
     }
 
     pub(super) fn size_limit(&self) -> Result<u64> {
-        let limit = match self.control.lasting.size_limit.get() {
-            0 => (self.disk()?.total_bytes / DISK_SHARE).max(MIN_SIZE_LIMIT),
-            bytes => bytes,
-        };
-        Ok(match self.throttled() {
-            Some(Throttle::SizeLimit(leased)) => limit.min(leased),
-            _ => limit,
-        })
+        match self.control.lasting.size_limit.get() {
+            0 => Ok((self.disk()?.total_bytes / DISK_SHARE).max(MIN_SIZE_LIMIT)),
+            bytes => Ok(bytes),
+        }
     }
 
     pub(super) fn when_full(&self) -> WhenFull {
@@ -105,6 +101,9 @@ impl Core {
 
     /// Counts `bytes` as used, if need be at the cost of consumers that can reload.
     pub(super) fn claim_space(&self, bytes: u64) -> Result<()> {
+        if let Some(Throttle::SizeLimit(leased)) = self.throttled() {
+            self.keep_within(leased)?;
+        }
         let (used, limit) = (&self.control.live.rare.used_bytes, self.size_limit()?);
         let claim = |limit: u64| {
             let grown =
@@ -145,6 +144,38 @@ impl Core {
             );
         }
         Ok(())
+    }
+
+    /// Treats a [`Throttle::SizeLimit`] as the size limit. Only complete transactions count, so that
+    /// none is refused for its own size.
+    #[cold]
+    fn keep_within(&self, limit: u64) -> Result<()> {
+        let rare = &self.control.live.rare;
+        if rare.used_bytes.load(SeqCst) <= limit {
+            return Ok(());
+        }
+        let (usage, tail) = (self.recount()?, self.control.tail().segment());
+        let held_from = |number: u32| usage.bytes_from(number) - usage.bytes_from(number.max(tail));
+        let first = self.control.first_segment();
+        if held_from(first) <= limit {
+            return Ok(());
+        }
+        let floor = self.lock()?.oldest_segment_to_keep();
+        // One segment may exceed a small limit, and says nothing of how far behind anybody is.
+        if held_from(floor) > limit && floor + 1 < tail {
+            rare.is_full.set(1);
+            fail!(
+                Full,
+                "the journal {} holds more than the storage monitor's throttle_level allows: `tapline status` shows for whom",
+                self.folder.path.display()
+            );
+        }
+        let (mut keep_from, mut left) = (first, held_from(first));
+        while keep_from < floor.min(tail - 1) && left > limit - limit / 8 {
+            left -= usage.segments.get(&keep_from).unwrap_or(&0);
+            keep_from += 1;
+        }
+        self.release_before(keep_from, true)
     }
 
     pub(super) fn overdraw_space(&self, bytes: u64) {

@@ -16,7 +16,7 @@ const PAUSE: u64 = 0;
 pub enum Throttle {
     /// A host that replays a log of its own stops reading it.
     Pause,
-    /// The size limit is lowered to this, or to the least that a journal accepts.
+    /// This acts as the size limit for complete transactions, though not below the least limit.
     SizeLimit(u64),
 }
 

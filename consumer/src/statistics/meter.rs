@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use super::{PolicyWork, Pulse, QueueWork, Statistics, TableSlot, TableStatistics, Work};
 use crate::plan::{Batch, Step, Tally};
@@ -25,13 +25,15 @@ pub(crate) fn become_loader(number: usize) {
 pub(crate) struct Meter(Mutex<State>);
 
 struct State {
-    started: SystemTime,
+    started: Instant,
     loaders: Vec<Work>,
     tables: Vec<TableStatistics>,
     slots: HashMap<(String, String), TableSlot>,
     queue: QueueWork,
     policies: PolicyWork,
     in_flight: u64,
+    events_in_flight: u64,
+    most_events_in_flight: u64,
     pulse: Pulse,
     at_target: usize,
     /// The first loader that failed in this session. Those after it only follow suit.
@@ -50,13 +52,15 @@ pub(crate) struct AtTarget<'a> {
 impl Default for Meter {
     fn default() -> Self {
         Self(Mutex::new(State {
-            started: SystemTime::now(),
+            started: Instant::now(),
             loaders: vec![Work::default()],
             tables: Vec::new(),
             slots: HashMap::new(),
             queue: QueueWork::default(),
             policies: PolicyWork::default(),
             in_flight: 0,
+            events_in_flight: 0,
+            most_events_in_flight: 0,
             pulse: Pulse::default(),
             at_target: 0,
             failed: None,
@@ -83,7 +87,7 @@ impl Meter {
         let (state, mut work) = (self.lock(), Work::default());
         state.loaders.iter().for_each(|loader| work += *loader);
         Statistics {
-            started: state.started,
+            age: state.started.elapsed(),
             work,
             loaders: state.loaders.clone(),
             tables: state.tables.clone(),
@@ -99,6 +103,10 @@ impl Meter {
             is_at_target: state.at_target > 0,
             ..state.pulse
         }
+    }
+
+    pub fn take_most_in_flight(&self) -> u64 {
+        std::mem::take(&mut self.lock().most_events_in_flight)
     }
 
     pub fn set_pressed(&self, is_pressed: bool) {
@@ -137,7 +145,8 @@ impl Meter {
     /// What was in flight will be read again.
     pub fn end_session(&self) {
         let mut state = self.lock();
-        (state.in_flight, state.pulse.is_connected) = (0, false);
+        (state.in_flight, state.events_in_flight) = (0, 0);
+        state.pulse.is_connected = false;
     }
 
     /// The reading thread has spent `time` on a batch, which it now hands over.
@@ -147,9 +156,11 @@ impl Meter {
         for step in &batch.steps {
             if let Step::Commit(commit) = step {
                 state.in_flight += commit.1.transactions;
+                state.events_in_flight += events(&commit.1);
                 state.queue.read += events(&commit.1);
             }
         }
+        state.most_events_in_flight = state.most_events_in_flight.max(state.events_in_flight);
     }
 
     /// This thread begins to write a batch, which is counted as its loader's.
@@ -193,6 +204,8 @@ impl Meter {
             state.tables[slot.0 as usize].work += work;
         }
         state.in_flight = state.in_flight.saturating_sub(tally.transactions);
+        state.events_in_flight = state.events_in_flight.saturating_sub(events(tally));
+        state.pulse.events += events(tally);
         state.pulse.position = Some((to.journal, to.position));
     }
 
@@ -250,7 +263,7 @@ impl Drop for AtTarget<'_> {
             false => &mut state.queue.applying_microseconds,
         } += time.as_micros() as u64;
         match (self.is_done, self.is_deleting) {
-            (true, true) => state.queue.deleted = state.loaders.iter().map(|it| it.events).sum(),
+            (true, true) => state.queue.deleted = state.pulse.events,
             (true, false) => state.pulse.beats += 1,
             (false, _) => state.failed = state.failed.or(Some(LOADER.get())),
         }

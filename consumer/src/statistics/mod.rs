@@ -6,13 +6,20 @@
 mod meter;
 mod tally;
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tapline::{JournalId, Position};
 
 pub(crate) use meter::{Meter, become_loader};
 pub(crate) use tally::{TableSlot, TableTally};
+
+impl crate::Progress {
+    /// The most events that have been in flight at once since the last call.
+    pub fn take_most_in_flight(&self) -> u64 {
+        self.meter.take_most_in_flight()
+    }
+}
 
 /// A set of counts, which can be turned into differences and rates.
 pub trait Counts: Copy + Default {
@@ -137,8 +144,8 @@ counts! {
 /// Totals since a [`Progress`](crate::Progress) was made.
 #[derive(Clone, Debug, Serialize)]
 pub struct Statistics {
-    /// When that was.
-    pub started: SystemTime,
+    /// How long ago that was.
+    pub age: Duration,
     /// The sum of the loaders'.
     pub work: Work,
     /// The first also has what is applied in series.
@@ -171,6 +178,8 @@ pub struct Pulse {
     pub position: Option<(JournalId, Position)>,
     /// Grows whenever the target has taken some changes.
     pub beats: u64,
+    /// [`Work::events`].
+    pub events: u64,
     /// Whether source and target are open.
     pub is_connected: bool,
     /// Whether a loader is waiting for the target.

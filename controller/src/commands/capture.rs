@@ -1,12 +1,16 @@
 //! `tapline capture`.
 
 use serde_json::json;
-use tapline_consumer::SourceUrl;
 use tapline_consumer::source::{postgres, sqlite};
+use tapline_consumer::{SourceUrl, Stop};
 
 use super::Verdict;
+use super::operate::conclude;
+use crate::client::{self, Client};
+use crate::command::{Command as Order, DrainTimeout};
 use crate::console::Console;
 use crate::failure::{Failure, Result};
+use crate::signals::{abandon_on, interrupted, until};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -16,8 +20,40 @@ Examples:
 
 /// Manage capture in a source
 #[derive(clap::Subcommand)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = "\
+Examples:
+  tapline capture disable orders invoice
+  tapline capture enable orders
+  tapline capture remove sqlite:shop.db")]
 pub enum Command {
+    /// Have a request's source capture its tables again. They are reloaded
+    #[command(after_help = "\
+Examples:
+  tapline capture enable orders
+  tapline capture enable orders invoice")]
+    Enable(Tables),
+
+    /// Have a request's source stop capturing its tables, once their queue has drained
+    ///
+    /// The targets keep their rows. It lasts until `capture enable`, or until the request is
+    /// started with none of its tables enabled.
+    #[command(after_help = "\
+Examples:
+  tapline capture disable orders
+  tapline capture disable orders invoice 'log_*' --drain-timeout 30")]
+    Disable {
+        /// How long to wait for the queue: 5 to 999, or 0 for no wait, which loses nothing queued
+        #[arg(long, value_name = "MINUTES", default_value = "5")]
+        drain_timeout: DrainTimeout,
+
+        /// Although other requests or consumers of the source take these tables
+        #[arg(long)]
+        force: bool,
+
+        #[command(flatten)]
+        tables: Tables,
+    },
+
     /// Take every trace of tapline out of a source, or out of a copy of one
     ///
     /// Its journal is deleted, with the changes that targets have not applied yet. Afterwards any
@@ -30,7 +66,60 @@ pub enum Command {
     },
 }
 
-pub fn run(Command::Remove { source }: Command, console: &Console) -> Result<Verdict> {
+#[derive(clap::Args)]
+pub struct Tables {
+    /// The request
+    request: String,
+
+    /// Only these source tables; * and ? are wildcards
+    #[arg(value_name = "TABLE", value_delimiter = ',')]
+    tables: Vec<String>,
+
+    #[command(flatten)]
+    client: client::Arguments,
+}
+
+pub async fn run(command: Command, console: Console, stop: &Stop) -> Result<Verdict> {
+    let reply = match command {
+        Command::Enable(Tables {
+            request,
+            tables,
+            client,
+        }) => {
+            let order = Order::CaptureEnable { request, tables };
+            until(stop, Client::new(&client)?.execute(&order)).await?
+        }
+        Command::Disable {
+            drain_timeout,
+            force,
+            tables:
+                Tables {
+                    request,
+                    tables,
+                    client,
+                },
+        } => {
+            let order = Order::CaptureDisable {
+                request,
+                tables,
+                drain_timeout,
+                force,
+            };
+            let client = Client::new(&client)?;
+            tokio::select! {
+                reply = client.execute(&order) => reply?,
+                // The controller gives up the wait when its caller goes.
+                () = stop.requested() => return Err(interrupted()),
+            }
+        }
+        Command::Remove { source } => {
+            return abandon_on(stop, move || remove(&source, &console)).await;
+        }
+    };
+    conclude(reply, &console)
+}
+
+fn remove(source: &str, console: &Console) -> Result<Verdict> {
     let source: SourceUrl = source.parse()?;
     let (removed, relief) = match &source {
         SourceUrl::Sqlite(path) => (

@@ -20,6 +20,7 @@ pub(super) type Named<T> = BTreeMap<Spanned<String>, T>;
 pub(super) struct File {
     pub controller: ControllerSection,
     pub http: crate::http::Settings,
+    pub monitor: crate::monitor::Settings,
     pub alerts: Vec<Spanned<crate::alert::Receiver>>,
     pub sources: Named<SourceSection>,
     pub targets: Named<TargetSection>,

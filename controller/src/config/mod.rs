@@ -35,6 +35,7 @@ pub struct Config {
     /// Zero hides the last interval's figures.
     pub statistics_interval: Duration,
     pub http: crate::http::Settings,
+    pub monitor: crate::monitor::Settings,
     pub alerts: Vec<crate::alert::Receiver>,
     pub sources: BTreeMap<String, SourceUrl>,
     pub targets: BTreeMap<String, Target>,
@@ -82,9 +83,11 @@ impl Config {
         let mut config = Self {
             statistics_interval: statistics_interval(file.controller.statistics_interval)?,
             http: file.http,
+            monitor: file.monitor,
             ..Self::default()
         };
         config.http.check(folder)?;
+        config.monitor.check()?;
         for section in file.alerts {
             let (span, mut receiver) = (section.span(), section.into_inner());
             receiver.check(span, folder)?;

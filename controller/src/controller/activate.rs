@@ -49,6 +49,7 @@ impl Controller {
             consumer.expect(tables.map(Into::into).collect());
         }
         self.0.alerts.set_receivers(&config.alerts);
+        self.0.gauges.watch(config.clone(), consumers.clone());
         self.change(|active| {
             (active.config, active.consumers) = (Some(config), consumers);
             active.deploy_failure = None;

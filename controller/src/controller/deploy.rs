@@ -102,6 +102,7 @@ impl Controller {
         let consumers = saved_consumers(&jobs, findings.tables, &self.active().saved)?;
         self.save(|saved| record(saved, &config, consumers)).await?;
 
+        self.start_capture_of_new(&config, &mut reply).await;
         let mut failures = self.activate(config.clone()).await;
         let is_touched = |key: &Key| jobs.get(key) != old_jobs.get(key);
         let mut touched = self.consumers();

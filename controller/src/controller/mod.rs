@@ -4,6 +4,7 @@
 //! start of the controller does only the second, so a crash in between loses nothing.
 
 mod activate;
+mod capture;
 mod deploy;
 mod operate;
 mod queue;
@@ -20,9 +21,11 @@ use tapline_consumer::Stop;
 use tokio::sync::Notify;
 
 use crate::alert::Alerts;
+use crate::capture::Disabling;
 use crate::command::{Command, Origin, Reply};
 use crate::config::{self, Config, Key};
 use crate::failure::{Failure, Kind, Result};
+use crate::gauge::Gauges;
 use crate::signals::blocking;
 use crate::status::{self, Status};
 use crate::supervisor::{Consumer, each, lock};
@@ -43,6 +46,7 @@ struct Shared {
     folder: PathBuf,
     store: Store,
     alerts: Alerts,
+    gauges: Gauges,
     started: SystemTime,
     stop: Stop,
     active: Mutex<Arc<Active>>,
@@ -76,6 +80,7 @@ impl Controller {
             path: config::real_path(path),
             folder: config::folder(path),
             store,
+            gauges: Gauges::start(alerts.clone()),
             alerts,
             started: SystemTime::now(),
             stop: stop.clone(),
@@ -104,6 +109,10 @@ impl Controller {
         &self.0.alerts
     }
 
+    pub fn gauges(&self) -> &Gauges {
+        &self.0.gauges
+    }
+
     pub fn active(&self) -> Arc<Active> {
         lock(&self.0.active).clone()
     }
@@ -118,12 +127,19 @@ impl Controller {
 
     /// From memory: it asks no database.
     pub fn status(&self) -> Status {
-        status::gather(self, &self.0.path, self.0.started)
+        let mut status = status::gather(self, &self.0.path, self.0.started);
+        self.0.gauges.fill(&mut status);
+        status
     }
 
-    /// The command runs to its end also if the caller goes away.
+    /// The command runs to its end also if the caller goes away, unless it disables capture.
     pub async fn execute(&self, command: Command, origin: Origin) -> Result<Reply> {
-        let done = tokio::spawn(self.clone().carry_out(command, origin)).await;
+        let ends_with_caller = matches!(command, Command::CaptureDisable { .. });
+        let work = self.clone().carry_out(command, origin);
+        if ends_with_caller {
+            return work.await;
+        }
+        let done = tokio::spawn(work).await;
         done.unwrap_or_else(|_| {
             Err(Failure::new(Kind::Internal, "the command has panicked")
                 .with_next_step("see the status, and report it with the controller's log"))
@@ -131,7 +147,7 @@ impl Controller {
     }
 
     async fn carry_out(self, command: Command, origin: Origin) -> Result<Reply> {
-        let _turn = match command.changes_anything() {
+        let _turn = match command.takes_turn() {
             true => Some(self.turn(&command).await?),
             false => None,
         };
@@ -161,8 +177,22 @@ impl Controller {
                 target,
                 confirmed,
             } => self.delete_queue(&request, target, confirmed).await,
-            Command::CaptureEnable { .. } | Command::CaptureDisable { .. } => {
-                Err(Failure::invalid("capture control is not there yet"))
+            Command::CaptureEnable { request, tables } => {
+                self.enable_capture(request, tables).await
+            }
+            Command::CaptureDisable {
+                request,
+                tables,
+                drain_timeout,
+                force,
+            } => {
+                let disabling = Disabling {
+                    request,
+                    patterns: tables,
+                    drain_timeout: drain_timeout.duration(),
+                    force,
+                };
+                self.disable_capture(disabling).await
             }
         }
     }

@@ -6,6 +6,7 @@ use tapline_consumer::Phase;
 use tapline_consumer::selection::Selection;
 
 use super::Controller;
+use crate::capture::Started;
 use crate::command::{Reply, RequestState, Scope};
 use crate::config::{shown, suggestion};
 use crate::console::counted;
@@ -23,6 +24,10 @@ impl Controller {
             }
         })
         .await?;
+        let starting = Vec::from_iter(names.iter().filter(|_| scope.has_requests()).cloned());
+        let started = self
+            .start_capture(self.active().config()?, starting, &mut reply)
+            .await;
         reply.faults.extend(self.obey().await);
         let active = self.active();
         if active.saved.targets_stopped {
@@ -49,7 +54,7 @@ impl Controller {
                         .faults
                         .extend(self.deliver_discards(&consumer).await.err());
                 }
-                tell_of_lost_tables(&consumer, name, scope.has_requests(), &mut reply);
+                tell_of_lost_tables(&consumer, name, scope.has_requests(), &started, &mut reply);
             }
         }
         reply.say(format!("started {}", scope.describe(&names)));
@@ -210,13 +215,22 @@ async fn resume_tables(consumer: &Consumer, requests: &[String]) -> Result<()> {
 }
 
 /// It is a fault if a request that was to start has no other table.
-fn tell_of_lost_tables(consumer: &Consumer, request: &str, was_to_start: bool, reply: &mut Reply) {
+fn tell_of_lost_tables(
+    consumer: &Consumer,
+    request: &str,
+    was_to_start: bool,
+    started: &Started,
+    reply: &mut Reply,
+) {
     let tables = consumer
         .tables()
         .into_iter()
         .filter(|it| it.request == request);
-    let (lost, others): (Vec<_>, Vec<_>) =
-        tables.partition(|it| it.phase == Phase::Offline && it.position.is_none());
+    let (lost, others): (Vec<_>, Vec<_>) = tables.partition(|it| {
+        it.phase == Phase::Offline
+            && it.position.is_none()
+            && !started.was_disabled(request, &it.source_table)
+    });
     if lost.is_empty() || !consumer.is_connected() {
         return;
     }

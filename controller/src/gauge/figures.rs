@@ -161,6 +161,17 @@ pub struct MonitorFigures {
     pub error: Option<String>,
 }
 
+impl MonitorFigures {
+    pub fn trouble(&self) -> Option<String> {
+        match (&self.error, self.level) {
+            (Some(cause), _) => Some(format!("the monitor's query has failed: {cause}")),
+            (_, Level::Warning) => Some("the backlog is above the warning_level".into()),
+            (_, Level::Throttled) => Some("the backlog is above the throttle_level".into()),
+            (_, Level::Off | Level::Normal) => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Level {

@@ -14,6 +14,7 @@ mod journal_commands;
 mod libpq;
 mod migrations;
 mod misfits;
+mod monitoring;
 mod nucleus;
 mod scans;
 mod schema;

@@ -1,0 +1,110 @@
+//! Counts, rates and lag.
+
+use serde_json::json;
+
+use super::{TWO_TABLES, config, figures, has_alert};
+use crate::support::controller::table;
+use crate::support::{Controller, Process, Recorder, Scratch};
+
+const QUICK: &str = "[controller]\nstatistics_interval = '1s'\n[monitor]\nstall_after = '1s'";
+
+#[test]
+fn counts_are_exact_and_lag_is_true_while_idle_and_while_the_target_is_locked() {
+    let scratch = Scratch::captured(TWO_TABLES);
+    let mut controller = Controller::start(&scratch, &config("sqlite:shop.db", QUICK));
+    controller.wait_for("Replicating");
+    let mut lock = Process::start(&mut scratch.plain_shell("copy.db"));
+    lock.send("BEGIN IMMEDIATE; SELECT 'locked';\n");
+    lock.wait_for_output("locked");
+    scratch.write(
+        "BEGIN; INSERT INTO a VALUES (2, 0), (3, 0); INSERT INTO b VALUES (2, 0); COMMIT;
+        UPDATE a SET v = 1; DELETE FROM b WHERE id = 1;
+        BEGIN; INSERT INTO a VALUES (9, 0); ROLLBACK",
+    );
+    let status = controller
+        .wait_until(|it| figures(it)["stuck"] == "target" && figures(it)["lag"]["rows"] == 7);
+    let lag = &figures(&status)["lag"];
+    assert!(
+        lag["seconds"].as_f64() >= Some(1.0) && lag["bytes"].as_u64() > Some(0),
+        "{lag}"
+    );
+    assert_eq!(figures(&status)["queue"]["remaining"], 7);
+    assert_eq!(
+        figures(&status)["work"]["since_start"]["total"]["events"],
+        0
+    );
+    assert_eq!(table(&status, "all", "a")["figures"]["queue_depth"], 5);
+    assert_eq!(status["well"], false);
+    assert!(
+        has_alert(&status, "WARNING", "stuck at target"),
+        "{status:#}"
+    );
+    controller.wait_until(|it| figures(it)["transactions_in_flight"] == 3);
+
+    lock.finish();
+    let status = controller.wait_until(|it| {
+        let (work, queue) = (&figures(it)["work"], &figures(it)["queue"]);
+        work["last_interval"]["total"]["events"] == 0
+            && queue["work"]["since_start"]["total"]["deleted"] == 7
+            && queue["remaining"] == 0
+            && it["well"] == true
+    });
+    let consumer = figures(&status);
+    assert_eq!(
+        consumer["lag"],
+        json!({"seconds": 0.0, "rows": 0, "bytes": 0, "estimated": false})
+    );
+    assert_eq!(consumer["transactions_in_flight"], 0);
+    assert_eq!(consumer["queue"]["high_water_mark"], 7);
+    assert!(consumer["queue"]["averages"]["applying_microseconds"].as_f64() > Some(0.0));
+    let work = &consumer["work"]["since_start"];
+    let names = [
+        "initial_states",
+        "transactions",
+        "events",
+        "inserts",
+        "updates",
+        "deletes",
+    ];
+    assert_eq!(
+        names.map(|name| &work["total"][name]),
+        [2, 3, 7, 3, 3, 1].map(|n| json!(n)).each_ref()
+    );
+    assert_eq!(
+        consumer["loaders"][0]["since_start"]["total"],
+        work["total"]
+    );
+    let events = work["per_second"]["events"].as_f64().unwrap() * work["seconds"].as_f64().unwrap();
+    assert_eq!(events.round(), 7.0);
+    let counts = |name| {
+        let total = &table(&status, "all", name)["figures"]["work"]["since_start"]["total"];
+        ["transactions", "inserts", "updates", "deletes"].map(|it| total[it].as_u64().unwrap())
+    };
+    assert_eq!([counts("a"), counts("b")], [[2, 2, 3, 0], [2, 1, 0, 1]]);
+
+    // A controller that has yet to reach its target goes by the journal's record of it.
+    scratch.tapline("stop --targets").succeeded();
+    controller.stop();
+    scratch.write("INSERT INTO b VALUES (3, 0), (4, 0)");
+    let mut controller = Controller::start(&scratch, &config("sqlite:shop.db", QUICK));
+    let status = controller.wait_until(|it| figures(it)["lag"]["seconds"].as_f64() > Some(1.5));
+    assert_eq!(figures(&status)["lag"]["rows"], 2);
+    assert!(figures(&status)["stuck"].is_null());
+}
+
+#[test]
+fn a_host_that_has_prepared_and_hangs_is_named_and_what_waits_behind_it_is_counted() {
+    let scratch = Scratch::new();
+    let mut host = Recorder::start(&scratch);
+    let hidden = "[controller]\nstatistics_interval = 0\n[monitor]\nstall_after = '1s'";
+    let mut controller = Controller::start(&scratch, &config("journal:journal", hidden));
+    controller.wait_for("Replicating");
+    host.run("insert 1 ada 1;prepare 5;writer 1;fill 2 3;et;writer 0");
+    let status = controller.wait_until(|it| figures(it)["stuck"] == "commit");
+    assert_eq!(figures(&status)["lag"]["rows"], 3);
+    host.run("et");
+    let status = controller.wait_until(|it| {
+        figures(it)["work"]["since_start"]["total"]["inserts"] == 4 && it["well"] == true
+    });
+    assert!(figures(&status)["work"]["last_interval"].is_null());
+}
