@@ -107,6 +107,7 @@ impl Standing {
         let outage = outage.or_else(|| is_starting.then(|| "it is connecting".to_owned()));
         let at_work = tables.iter().map(|(_, state)| *state);
         let at_work = State::worst(at_work.filter(|state| *state != State::ReplicationOffline));
+        let has_loaded = tables.iter().any(|(table, _)| table.load.is_some());
         let is_connected = outage.is_none();
         let is_stopped = condition.stopped.len() == consumer.request_names().len();
         let (state, cause) = match (outage, at_work) {
@@ -115,6 +116,10 @@ impl Standing {
                 State::NotReplicating,
                 Some("its requests are stopped".into()),
             ),
+            // It is between two of its loads.
+            (None, Some(State::InitialStatePending)) if has_loaded => {
+                (State::ProcessingInitialState, None)
+            }
             (None, Some(state)) => (state, None),
             (None, None) if tables.is_empty() => (State::Replicating, None),
             (None, None) => (State::NotReplicating, Some("its tables are offline".into())),

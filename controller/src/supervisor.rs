@@ -289,3 +289,58 @@ where
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use tapline_consumer::source::sqlite::open_captured;
+
+    use super::*;
+    use crate::config::Target;
+
+    #[tokio::test]
+    async fn a_consumer_that_panics_is_started_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let [shop, copy] = ["shop.db", "copy.db"].map(|name| folder.path().join(name));
+        let sql = "CREATE TABLE item(id INTEGER PRIMARY KEY); INSERT INTO item VALUES (7)";
+        let source = open_captured(&shop).unwrap();
+        source.execute_batch(sql).unwrap();
+        let enable = "SELECT tapline_enable()";
+        source.query_row(enable, [], |_| Ok(())).unwrap();
+        let job = Job {
+            source: SourceUrl::Sqlite(shop),
+            target: Target {
+                url: TargetUrl::Sqlite(copy.clone()),
+                parallel: None,
+            },
+            requests: vec![Request::default()],
+        };
+        let (has_panicked, caught_up) = (AtomicBool::new(false), Stop::default());
+        let its_end = caught_up.clone();
+        // The listener runs on the consumer's own threads.
+        let consumer = Consumer::new(Key::default(), job, Options::default(), move |event| {
+            assert!(has_panicked.swap(true, Ordering::Relaxed), "on purpose");
+            if *event == Event::CaughtUp {
+                its_end.request();
+            }
+        });
+        consumer.supervise();
+        let patience = Duration::from_secs(120);
+        let waited = tokio::time::timeout(patience, caught_up.requested()).await;
+        consumer.halt().await;
+
+        let condition = consumer.condition();
+        assert!(
+            waited.is_ok() && condition.failure.is_none(),
+            "{:?}",
+            condition.failure
+        );
+        assert_eq!(condition.restarts, 1);
+        let copy = rusqlite::Connection::open(copy).unwrap();
+        assert_eq!(
+            copy.query_row("SELECT id FROM item", [], |row| row.get(0)),
+            Ok(7)
+        );
+    }
+}

@@ -30,7 +30,7 @@ pub(super) struct File {
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ControllerSection {
-    pub state: Option<PathBuf>,
+    pub state: Option<Spanned<String>>,
     pub statistics_interval: Option<Spanned<Interval>>,
 }
 

@@ -86,6 +86,10 @@ impl Config {
             monitor: file.monitor,
             ..Self::default()
         };
+        if let Some(none) = file.controller.state.filter(|it| it.get_ref().is_empty()) {
+            return Err(Problem::new(none.span(), "this names no folder")
+                .with_next_step("name one, or remove the key"));
+        }
         config.http.check(folder)?;
         config.monitor.check()?;
         for section in file.alerts {
@@ -316,6 +320,7 @@ pub fn state_folder(path: &Path) -> PathBuf {
     let root = toml::de::DeValue::Table(root.into_inner());
     let given =
         (root.get("controller")).and_then(|it| it.get_ref().get("state")?.get_ref().as_str());
+    let given = given.filter(|it| !it.is_empty());
     let name = real_path(path).file_name().unwrap_or_default().to_owned();
     folder(path).join(given.map_or_else(|| format!("{}.state", name.display()), str::to_owned))
 }

@@ -80,6 +80,11 @@ impl Controller {
         rigour: Rigour,
     ) -> Result<Proposal> {
         let (config, active) = (Arc::new(self.resolve(document, origin)?), self.active());
+        if config.document.text.trim().is_empty() && !active.saved.consumers.is_empty() {
+            let message = format!("{} is empty, as after a failed copy", config.document.name);
+            return Err(Failure::invalid(message)
+                .with_next_step("restore it; to remove every request, leave a comment in it"));
+        }
         let (jobs, old_jobs) = (config.jobs(), active.jobs());
         let known = (active.consumers.iter())
             .filter(|(key, _)| jobs.get(key) == old_jobs.get(key))

@@ -187,6 +187,9 @@ fn idle_sections(config: &Config) -> Vec<String> {
     let jobs = config.jobs();
     let sources = (config.sources.keys()).filter(|name| jobs.keys().all(|it| it.source != **name));
     let targets = (config.targets.keys()).filter(|name| jobs.keys().all(|it| it.target != **name));
+    if jobs.is_empty() {
+        return vec!["there is no request, so nothing is replicated".to_owned()];
+    }
     let idle = sources.chain(targets);
     idle.map(|name| format!("no request uses {name:?}"))
         .collect()

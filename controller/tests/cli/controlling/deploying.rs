@@ -104,7 +104,8 @@ fn what_is_removed_is_drained_first_and_then_holds_no_journal() {
     assert_eq!(holders(&scratch, "depot"), [""; 0]);
     assert_eq!(request(&controller.status(), "stock"), &Value::Null);
 
-    controller.deploy("", "").succeeded();
+    controller.deploy("", "").refused(&["is empty"]);
+    controller.deploy("# Nothing.", "").succeeded();
     assert_eq!(controller.status()["state"], "No Active Configuration");
     assert_eq!(holders(&scratch, "shop"), [""; 0]);
 }
