@@ -254,6 +254,49 @@ impl Changes {
         }
     }
 
+    /// Copies all values of a row into another, from a column on.
+    #[inline]
+    pub(crate) fn copy_cells(&mut self, from: Row, to: Row, first_column: usize) {
+        debug_assert!(first_column + from.columns() <= to.columns());
+        let cells = from.first as usize..(from.first + from.columns) as usize;
+        self.cells
+            .copy_within(cells, to.first as usize + first_column);
+    }
+
+    /// Copies a row of other changes.
+    #[inline]
+    pub(crate) fn copy_row(&mut self, from: &Changes, row: Row) -> Row {
+        let copy = self.row(row.columns());
+        (0..row.columns()).for_each(|column| self.set(copy, column, from.get(row, column)));
+        copy
+    }
+
+    /// Moves other changes, none of which has an old row, behind these.
+    #[cold]
+    pub(crate) fn take_over(&mut self, others: &mut Changes) {
+        for entry in &others.entries {
+            let row = self.copy_row(others, entry.row);
+            self.append(entry.table, entry.action, row, row);
+        }
+        others.clear();
+    }
+
+    /// All values of a row.
+    pub(crate) fn values(&self, row: Row) -> Vec<Value<'_>> {
+        Vec::from_iter((0..row.columns()).map(|column| self.get(row, column)))
+    }
+
+    /// Records a change as it is, for the planner's table `table`, whatever the route.
+    #[inline]
+    pub(crate) fn append(&mut self, table: u32, action: Action, old: Row, row: Row) {
+        self.entries.push(Entry {
+            table,
+            action,
+            row,
+            old,
+        });
+    }
+
     /// Whether two rows have the same values in some columns. 0.0 is not -0.0.
     pub(crate) fn are_same(
         &self,

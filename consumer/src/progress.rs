@@ -93,25 +93,80 @@ pub enum Reason {
 #[serde(tag = "event", rename_all = "snake_case")]
 #[allow(missing_docs, reason = "`Display` explains each event")]
 pub enum Event {
-    Capturing { slot: String },
-    Loading { table: String, reason: Reason },
-    Loaded { table: String, rows: u64 },
-    Failed { table: String, reason: String },
+    Capturing {
+        slot: String,
+    },
+    Loading {
+        table: String,
+        reason: Reason,
+    },
+    Loaded {
+        table: String,
+        rows: u64,
+    },
+    Failed {
+        table: String,
+        reason: String,
+    },
     Widened(Widened),
-    Altered { table: String, change: String },
+    Altered {
+        table: String,
+        change: String,
+    },
     CaughtUp,
-    NoScan { pruned: bool },
+    NoScan {
+        pruned: bool,
+    },
     OlderRows,
-    Gap { cause: String },
-    Dropped { table: String },
-    LeftBehind { table: String },
-    Uncovered { table: String, reason: String },
-    Advice { table: String, statement: String },
-    Emptied { table: String },
-    Offline { table: String, reason: String },
-    Outdated { table: String, reason: Reason },
-    Missed { table: String, reason: Reason },
-    Waiting { reason: String },
+    Gap {
+        cause: String,
+    },
+    Dropped {
+        table: String,
+    },
+    LeftBehind {
+        table: String,
+    },
+    Uncovered {
+        table: String,
+        reason: String,
+    },
+    Advice {
+        table: String,
+        statement: String,
+    },
+    Emptied {
+        table: String,
+    },
+    Offline {
+        table: String,
+        reason: String,
+    },
+    Outdated {
+        table: String,
+        reason: Reason,
+    },
+    Missed {
+        table: String,
+        reason: Reason,
+    },
+    Overridden {
+        request: String,
+        table: String,
+        rows: u64,
+        first_key: String,
+        source_wins: bool,
+    },
+    SetAside {
+        request: String,
+        table: String,
+        id: i64,
+        changes: u64,
+        reason: String,
+    },
+    Waiting {
+        reason: String,
+    },
     Serial,
 }
 
@@ -269,6 +324,26 @@ impl Display for Event {
             Self::Emptied { table } => write!(
                 f,
                 "emptied {table:?}, which holds only what the source sends from here on"
+            ),
+            Self::Overridden {
+                table,
+                rows,
+                first_key,
+                source_wins,
+                ..
+            } => write!(
+                f,
+                "the {} won {} in {table:?} ({first_key}); tapline aside list shows what lost",
+                if *source_wins { "source" } else { "target" },
+                if *rows == 1 {
+                    "a collision".to_owned()
+                } else {
+                    format!("{rows} collisions, the first")
+                },
+            ),
+            Self::SetAside { id, reason, .. } => write!(
+                f,
+                "a transaction was set aside, until tapline aside apply {id} is run: {reason}"
             ),
             Self::Offline { table, reason } => write!(f, "{table:?} is offline: {reason}"),
             Self::Outdated { table, reason } => {

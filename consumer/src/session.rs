@@ -40,6 +40,7 @@ pub(crate) struct Session {
     /// Ends the consumer, should a thread panic.
     pub consumer_stop: Stop,
     pub pins: Pins,
+    pub feeders: crate::collision::AllFeeders,
     pub widenings: Arc<Widenings>,
     pub destinations: AtomicUsize,
 }

@@ -258,7 +258,6 @@ impl Steering {
 /// The consumer's side.
 impl Steering {
     /// Takes the table offline that fills a target table, before the next session reads anything.
-    #[allow(dead_code)]
     pub(crate) fn take_target_offline(&self, target_table: &str, reason: &str) {
         let order = Order::TakeTargetOffline {
             target_table: target_table.to_owned(),

@@ -61,6 +61,8 @@ enum Command {
     #[command(subcommand)]
     Queue(operate::Queue),
     #[command(subcommand)]
+    Aside(commands::aside::Command),
+    #[command(subcommand)]
     Journal(journal::Command),
     #[command(subcommand)]
     Capture(commands::capture::Command),
@@ -84,6 +86,13 @@ async fn dispatch(command: Command, console: Console) -> failure::Result<Verdict
         Command::Stop(it) => until(&stop, operate::stop(it, &console)).await,
         Command::Reload(it) => until(&stop, operate::reload(it, &console)).await,
         Command::Queue(it) => until(&stop, operate::queue(it, &console)).await,
+        Command::Aside(command) => {
+            let its_stop = stop.clone();
+            signals::abandon_on(&stop, move || {
+                commands::aside::run(command, &console, &its_stop)
+            })
+            .await
+        }
         Command::Journal(command) => {
             signals::abandon_on(&stop, move || journal::run(command, &console)).await
         }

@@ -1,11 +1,13 @@
 //! The applying thread: gives batches to the target, commits them, and prunes the journal.
 
 mod loaders;
+mod resolve;
 
 use std::time::{Duration, Instant};
 
 use tapline::{Position, Subscription};
 
+use crate::collision::Resolver;
 use crate::feed::Inbox;
 use crate::plan::{Batch, Step, Tally};
 use crate::session::Session;
@@ -29,6 +31,8 @@ pub(crate) enum Care {
     Parallel,
     /// One after another.
     InSeries,
+    /// As many transactions at once as will pass, under the requests' policies for the others.
+    Resolving,
     /// Each transaction is committed by itself, so that all before a faulty one are applied.
     ByTransaction,
     /// Each change is also a set of its own, so that a failure names its row.
@@ -51,6 +55,7 @@ pub(crate) struct Applier<'a> {
     pub was_parallel: bool,
     /// The last transaction of the batches in hand.
     pub reached: Option<Position>,
+    resolver: Option<Resolver>,
 }
 
 struct Open {
@@ -77,6 +82,7 @@ impl<'a> Applier<'a> {
             has_drained: false,
             was_parallel: false,
             reached: None,
+            resolver: None,
         }
     }
 
@@ -87,7 +93,8 @@ impl<'a> Applier<'a> {
         let had_care = self.care.is_some();
         while !stop.is_requested() && had_care == self.care.is_some() {
             self.was_parallel = !loaders.is_idle();
-            let patience = (self.is_unsynced && open.is_none()).then_some(IDLE_BEFORE_SYNC);
+            let is_open = open.is_some() || self.resolver.as_ref().is_some_and(Resolver::is_busy);
+            let patience = (self.is_unsynced && !is_open).then_some(IDLE_BEFORE_SYNC);
             let batch = match next
                 .take()
                 .map_or_else(|| loaders.next(inbox, patience, stop), Next::Batch)
@@ -129,6 +136,11 @@ impl<'a> Applier<'a> {
         open: &mut Option<Open>,
         inbox: &mut Inbox,
     ) -> Result<Option<Batch>> {
+        if let Some(resolver) = self.resolver.take() {
+            self.resolve(resolver, &mut batch)?;
+            inbox.give_back(batch);
+            return Ok(None);
+        }
         let applying = self.session.progress.meter.applying(&mut batch);
         let mut steps = std::mem::take(&mut batch.steps);
         let (last, mut next) = (steps.len() - 1, None);

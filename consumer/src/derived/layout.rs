@@ -1,7 +1,8 @@
 //! The columns that a derived table has beside the source's.
 
-use super::Derivation;
-use crate::{ColumnType, Error, ErrorKind, Result, Schema};
+use super::{Derivation, Role};
+use crate::decode::Wishes;
+use crate::{Column, ColumnType, Error, ErrorKind, Hints, Index, Result, Schema, Storage};
 
 /// These come before the source's columns in a change table. The first is its key.
 pub(super) const CHANGE_COLUMNS: [(&str, ColumnType); 8] = [
@@ -33,4 +34,94 @@ pub(super) fn check_names(schema: &Schema, of: Derivation) -> Result<()> {
     );
     Err(Error::new(ErrorKind::Invalid, message)
         .with_next_step("give the source's column another name with `rename`"))
+}
+
+/// The derived table that a state table stands for. `None`: it is no state table.
+pub(crate) fn derived_schema(state: &Schema) -> Option<Schema> {
+    let Role::State {
+        of,
+        name,
+        namespace,
+    } = &state.hints.role
+    else {
+        return None;
+    };
+    let mut columns = state.columns.clone();
+    let mut schema = match of {
+        Derivation::Queue => {
+            columns.push(Column::new(QUEUE_KEY, ColumnType::Integer));
+            let mut queue = Schema::new(name, columns, state.key.clone());
+            let columns = vec![state.columns.len()];
+            queue.indexes.push(Index { columns });
+            queue.hints.sqlite = state.hints.sqlite;
+            queue
+        }
+        Derivation::Changes | Derivation::Transactions => {
+            let mut changes = marks_schema(name, None);
+            changes.columns.append(&mut columns);
+            changes.hints.sqlite = state.hints.sqlite.map(|_| Storage::RowidAlias);
+            changes
+        }
+    };
+    schema.namespace.clone_from(namespace);
+    schema.hints = Hints {
+        sqlite: schema.hints.sqlite,
+        number: state.hints.number,
+        generation: state.hints.generation.clone(),
+        strict: state.hints.strict,
+        role: role(*of, namespace.clone()),
+        ..Hints::default()
+    };
+    Some(schema)
+}
+
+/// A change table without the source's columns, which is all that a mark needs.
+pub(crate) fn marks_schema(name: &str, namespace: Option<String>) -> Schema {
+    let columns = CHANGE_COLUMNS.map(|(name, kind)| Column::new(name, kind));
+    let mut schema = Schema::new(name, columns.into(), vec![0]);
+    schema.hints.role = role(Derivation::Changes, namespace.clone());
+    schema.namespace = namespace;
+    schema
+}
+
+fn role(kind: Derivation, namespace: Option<String>) -> Role {
+    let retired = Vec::new();
+    Role::Derived {
+        kind,
+        namespace,
+        retired,
+    }
+}
+
+/// The column that holds the key which tapline gives each row of a derived table.
+pub(super) fn own_key(schema: &Schema) -> Option<usize> {
+    match &schema.hints.role {
+        Role::Derived {
+            kind: Derivation::Queue,
+            ..
+        } => Some(schema.columns.len() - 1),
+        Role::Derived { .. } => Some(0),
+        _ => None,
+    }
+}
+
+/// The decoder whose state tables give derived tables their columns.
+///
+/// Those have a SQLite table's hidden rowid only where nothing else identifies a row.
+pub(crate) fn whole_decoder(
+    mapper: &crate::Mapper,
+    table: &tapline::Table,
+    wishes: Wishes,
+) -> Result<Box<dyn crate::decode::Decoder>> {
+    let wishes = |rowid| Wishes {
+        rowid,
+        whole: true,
+        ..wishes
+    };
+    let with_rowid = mapper.decoder(table, wishes(true))?;
+    let has_other_key = |schema: &Schema| schema.without_rowid().is_some_and(|s| !s.key.is_empty());
+    match with_rowid.schemas().iter().all(has_other_key) {
+        true => mapper.decoder(table, wishes(false)),
+        false => Ok(with_rowid),
+    }
 }

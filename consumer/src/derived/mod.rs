@@ -4,9 +4,21 @@
 //! The derived table itself follows the stream, also while that mirror is being reloaded. Once a
 //! load has made the state table exact, its rows are moved over, and it stays empty until the next.
 
+mod change_table;
+mod fit;
+mod hand_over;
 mod layout;
+mod notes;
+mod queue;
 mod role;
 
+pub(crate) use change_table::{Appending, ChangeRows, Mark};
+pub(crate) use fit::{alias, fit};
+pub(crate) use hand_over::HandOver;
+pub(crate) use layout::{derived_schema, marks_schema, whole_decoder};
+pub(crate) use notes::{Notes, is_loaded, last_key};
+pub(crate) use queue::queue_change;
 pub use role::{Derivation, Role};
-#[allow(unused_imports)]
-pub(crate) use role::{concerns, mark};
+pub(crate) use role::{
+    concerns, derives_from, mark, may_derive, refusal_to_empty, state_name, strategies,
+};

@@ -4,7 +4,9 @@ use serde::{Deserialize, Serialize};
 use tapline::Table;
 
 use crate::shape::ColumnPart;
-use crate::{Error, ErrorKind, Request, Result, Schema, Strategy, TableMapping};
+use crate::{
+    Error, ErrorKind, Kind, Mapper, Request, Result, Schema, Shape, Strategy, TableMapping,
+};
 
 /// So much of a table's name is kept in that of its state table, which every target must take.
 const KEPT_NAME_BYTES: usize = 32;
@@ -29,6 +31,8 @@ pub enum Role {
     Derived {
         /// Which of them it is.
         kind: Derivation,
+        /// See [`Schema::namespace`].
+        namespace: Option<String>,
         /// Its columns that the source's present definition does not feed.
         retired: Vec<ColumnPart>,
     },
@@ -52,6 +56,11 @@ impl Role {
         matches!(self, Self::Mirror)
     }
 
+    /// Whether the table is a change table or a queue.
+    pub fn is_derived(&self) -> bool {
+        matches!(self, Self::Derived { .. })
+    }
+
     /// The name under which users know a table that is called `name` on the target.
     pub fn shown_name<'a>(&'a self, name: &'a str) -> &'a str {
         match self {
@@ -64,6 +73,46 @@ impl Role {
 /// Whether a table that has no mapping must be [marked](mark) all the same.
 pub(crate) fn concerns(request: &Request, table: &Table) -> bool {
     request.strategy != Strategy::Mirror || is_declared_a_queue(table)
+}
+
+/// Whether any of a request's tables may be derived. A host may declare any table a queue.
+pub(crate) fn may_derive(request: &Request) -> bool {
+    request.kind != Kind::Copy
+        && (request.allow_queue_file || strategies(request).any(|it| it != Strategy::Mirror))
+}
+
+/// Those that a request names.
+pub(crate) fn strategies(request: &Request) -> impl Iterator<Item = Strategy> {
+    let own = request.mappings.iter().filter_map(|it| it.strategy);
+    own.chain([request.strategy])
+}
+
+/// Whether a request makes a derived table of a source table. An error shows when that is decoded.
+pub(crate) fn derives_from(mapper: &Mapper, table: &Table) -> bool {
+    let decoder = mapper.decoder(table, Default::default());
+    decoder.is_ok_and(|it| {
+        it.schemas()
+            .iter()
+            .any(|schema| !schema.hints.role.is_mirror())
+    })
+}
+
+/// The refusal to empty a table that has rows, if it is derived or is to be. No option lifts it.
+pub(crate) fn refusal_to_empty(schema: &Schema, held: Option<&Shape>) -> Option<Error> {
+    let name = &schema.name;
+    let message = match held.is_some_and(|shape| shape.role().is_derived()) {
+        true => format!(
+            "the target's table {name:?} is a change table or a queue, which no load replaces"
+        ),
+        false if schema.hints.role.is_derived() => {
+            format!("the target's table {name:?} has rows already")
+        }
+        false => return None,
+    };
+    Some(
+        Error::new(ErrorKind::Occupied, message)
+            .with_next_step("rename or drop that table, or give the mapping another `target`"),
+    )
 }
 
 fn is_declared_a_queue(table: &Table) -> bool {
@@ -84,10 +133,15 @@ pub(crate) fn mark(
     let of = match mapping.and_then(|m| m.strategy).unwrap_or(request.strategy) {
         Strategy::Cdc => Derivation::Changes,
         Strategy::TransactionalCdc => Derivation::Transactions,
-        Strategy::Mirror if is_queue && is_root => Derivation::Queue,
+        Strategy::Mirror if is_queue && is_root && request.kind != Kind::Copy => Derivation::Queue,
         Strategy::Mirror => return Ok(()),
     };
-    if of == Derivation::Queue {
+    if request.kind == Kind::Copy {
+        let message = "a copy has no changes, so it can fill no change table";
+        return Err(Error::new(ErrorKind::Invalid, message)
+            .with_next_step("take another kind, or the strategy \"mirror\"")
+            .of_setting(request.setting("kind")));
+    } else if of == Derivation::Queue {
         check_queue(schema, request, table)?;
     } else if mapping.is_none_or(|mapping| mapping.target.is_none()) {
         schema.name.push_str("_cdc");

@@ -26,7 +26,7 @@ impl Feed<'_> {
         }
     }
 
-    fn has_changed_in_transaction(&self, index: usize) -> bool {
+    pub(super) fn has_changed_in_transaction(&self, index: usize) -> bool {
         self.transaction.changes_target && self.tables.all[index].changed_in == Some(self.position)
     }
 
@@ -55,7 +55,7 @@ impl Feed<'_> {
     ///
     /// Where DDL commits, it cannot follow the transaction's first write. The session then ends, the
     /// DDL is done, and the next session reads the transaction again.
-    fn set_up_tables(&mut self, index: usize, mut setups: Vec<Setup>) -> bool {
+    pub(super) fn set_up_tables(&mut self, index: usize, mut setups: Vec<Setup>) -> bool {
         if setups.is_empty() {
             return true;
         }
@@ -160,7 +160,8 @@ fn event(setup: &Setup) -> Option<Event> {
         Alteration::Rename { from, to } => format!("renamed {from:?} to {to:?}"),
         Alteration::Drop(name) => format!("dropped {name:?}"),
     };
-    (!steps.is_empty()).then(|| Event::Altered {
+    let is_hidden = matches!(claim.schema.hints.role, crate::Role::State { .. });
+    (!steps.is_empty() && !is_hidden).then(|| Event::Altered {
         table: claim.schema.name.clone(),
         change: Vec::from_iter(steps.iter().map(describe)).join(", "),
     })

@@ -14,6 +14,7 @@ impl Feed<'_> {
     pub(super) fn take_change(&mut self, change: &Change<'_>) -> Result<()> {
         self.transaction.changes_source = true;
         self.records_read += 1;
+        self.derived.stamp.sequence += u64::from(change.operation != Operation::Define);
         let source = self.tables.source(change.table);
         // It may be renamed back before anybody looks, and would then lack this change.
         if self.offers_scan
@@ -40,6 +41,8 @@ impl Feed<'_> {
     fn change(&mut self, index: usize, change: &Change<'_>) -> Result<()> {
         if change.operation == Operation::Reload {
             return self.reload(index, Reason::of_reload(change.table));
+        } else if self.derived.is_wanted && self.tables.is_twin(index) {
+            return self.derive(index, change);
         }
         let in_use = self.tables.all[index].versions.last();
         if !in_use.is_some_and(|version| Arc::ptr_eq(&version.definition, change.table))
@@ -49,19 +52,19 @@ impl Feed<'_> {
         }
         let table = &mut self.tables.all[index];
         table.changed_in = Some(self.position);
-        let tally = &mut self.outbox.tally;
-        match change.operation {
-            Operation::Insert => tally.inserts += 1,
-            Operation::Update => tally.updates += 1,
-            Operation::Delete => tally.deletes += 1,
-            Operation::Truncate => {}
-            Operation::Reload | Operation::Define => return Ok(()),
+        if change.operation == Operation::Define {
+            return Ok(());
         }
-        tally.tables.count(table.slot, change.operation);
+        self.outbox.tally.count(table.slot, change.operation);
         self.transaction.changes_target = true;
-        match (table.unreadable.is_empty(), table.certainty) {
-            (true, certainty) => self.decode(index, change, certainty),
-            (false, _) => self.change_among_unreadable(index, change),
+        let (is_readable, certainty) = (table.unreadable.is_empty(), table.certainty);
+        let decode = |feed: &mut Self| match is_readable {
+            true => feed.decode(index, change, certainty),
+            false => feed.change_among_unreadable(index, change),
+        };
+        match self.spares_state_tables(index) {
+            true => self.change_mirrors(index, decode),
+            false => decode(self),
         }
     }
 
@@ -91,6 +94,9 @@ impl Feed<'_> {
     /// Makes a definition the one in use, and tells whether its changes can be applied now.
     #[cold]
     pub(super) fn adopt(&mut self, index: usize, definition: &Arc<Table>) -> Result<bool> {
+        if self.tables.is_twin(index) {
+            return self.adopt_derived(index, definition);
+        }
         let versions = &mut self.tables.all[index].versions;
         let known = versions.iter().position(|v| v.definition == *definition);
         // The planner takes the same table under two definitions for two tables.
@@ -108,7 +114,7 @@ impl Feed<'_> {
         if !self.follow_definition(index, schemas)? {
             return Ok(false);
         }
-        let destinations = schemas.iter().map(|s| self.session.destination(s, None));
+        let destinations = schemas.iter().map(|s| self.destination_for(index, s));
         let first_table = self.outbox.add_tables(destinations.collect());
         self.tables.all[index].versions.push(Version {
             definition: Arc::clone(definition),

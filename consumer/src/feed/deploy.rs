@@ -8,20 +8,27 @@ use tapline::{Layout, Table};
 use super::Feed;
 use super::tables::{Halt, Served, State};
 use crate::changes::Certainty;
+use crate::derived::strategies;
 use crate::selection::Selection;
 use crate::source::Source;
 use crate::target::{HeldTable, Standing};
-use crate::{Event, Kind, Mapper, Reason, Result, Strategy};
+use crate::{Event, Kind, Mapper, Reason, Result, Schema, Strategy};
 
 impl Feed<'_> {
     /// Makes these the requests. It gives `false` while a load of an old one is yet to end.
     pub(super) fn deploy(&mut self, source: &mut dyn Source, wanted: &[Mapper]) -> Result<bool> {
         let mut new = wanted.to_vec();
+        let mut last_is_retired = false;
         for served in self.tables.requests.iter_mut().filter(|it| !it.is_retired) {
+            if served.twin_of.is_some() {
+                served.is_retired = last_is_retired;
+                continue;
+            }
             match (new.iter()).position(|it| it.request() == served.mapper.request()) {
                 Some(same) => drop(new.remove(same)),
                 None => served.is_retired = true,
             }
+            last_is_retired = served.is_retired;
         }
         let requests = &self.tables.requests;
         let old = (self.tables).those(|table| requests[table.request].is_retired);
@@ -79,7 +86,10 @@ impl Feed<'_> {
                 is_stopped: false,
                 is_retired: false,
                 newcomer: None,
+                twin_of: None,
+                has_begun: false,
             });
+            self.serve_twin()?;
         }
         let mut by_source: HashMap<String, Vec<HeldTable>> = HashMap::new();
         for held in held {
@@ -92,11 +102,12 @@ impl Feed<'_> {
         let mut left = Vec::new();
         for (name, mut held) in by_source {
             let definition = by_name.get(&name).copied();
-            for (request, own) in (first..).zip(self.share_out(mappers, definition, &mut held)) {
+            for (request, own) in (first..).zip(self.share_out(first, definition, &mut held)) {
                 if !own.is_empty() {
                     let source = self.tables.source_named(&name);
                     let index = self.tables.follow(request, Some(source));
                     self.take_in(index, own);
+                    self.take_in_derived(index);
                 }
             }
             held.retain(|held| held.current || held.standing.iter().any(|s| *s != Standing::Left));
@@ -107,7 +118,8 @@ impl Feed<'_> {
         }
         self.stand(left, Some(Standing::Left));
         for request in first..self.tables.requests.len() {
-            if !self.tables.requests[request].loads {
+            let loaded = self.tables.requests[request].twin_of.unwrap_or(request);
+            if !self.tables.requests[loaded].loads {
                 self.add_newcomer(request)?;
             }
         }
@@ -124,18 +136,29 @@ impl Feed<'_> {
     /// A table goes to the request that would make it, so that one which is renamed keeps it.
     fn share_out(
         &self,
-        mappers: &[Mapper],
+        first: usize,
         definition: Option<&Table>,
         held: &mut Vec<HeldTable>,
     ) -> Vec<Vec<HeldTable>> {
         let abilities = self.session.abilities;
         let (mut shares, mut takes_more) = (Vec::new(), Vec::new());
-        for mapper in mappers {
+        let requests = &self.tables.requests[first..];
+        for Served {
+            mapper, twin_of, ..
+        } in requests
+        {
             let decoder = (definition.filter(|it| mapper.includes(it)))
                 .map(|definition| mapper.decoder(definition, abilities.into()));
             let schemas = decoder.iter().flatten().flat_map(|it| it.schemas());
-            let names = Vec::from_iter(schemas.map(|schema| abilities.fold(&schema.name)));
-            let is_made = |held: &mut HeldTable| names.contains(&abilities.fold(&held.name));
+            let name = |schema: &Schema| match twin_of {
+                Some(_) => abilities.fold(schema.hints.role.shown_name(&schema.name)),
+                None => abilities.fold(&schema.name),
+            };
+            let names = Vec::from_iter(schemas.map(name));
+            let is_made = |held: &mut HeldTable| {
+                names.contains(&abilities.fold(&held.name))
+                    && held.shape.role().is_derived() == twin_of.is_some()
+            };
             let share = Vec::from_iter(held.extract_if(.., is_made));
             takes_more.push(match (definition, decoder) {
                 (None, _) | (_, Some(Err(_))) => true,
@@ -145,11 +168,13 @@ impl Feed<'_> {
             });
             shares.push(share);
         }
-        for ((mapper, share), takes_more) in mappers.iter().zip(&mut shares).zip(takes_more) {
+        for ((served, share), takes_more) in requests.iter().zip(&mut shares).zip(takes_more) {
+            let mapper = &served.mapper;
             let (request, selection) = (mapper.request(), Selection::new(&mapper.request().tables));
             share.extend(held.extract_if(.., |held| {
                 takes_more
                     && held.request == request.name
+                    && held.shape.role().is_derived() == served.twin_of.is_some()
                     && held.standing != Some(Standing::Left)
                     && selection.includes(&held.source_table)
             }));
@@ -219,16 +244,10 @@ impl Feed<'_> {
     }
 }
 
-fn strategies(mapper: &Mapper) -> impl Iterator<Item = Strategy> {
-    let request = mapper.request();
-    let own = request.mappings.iter().filter_map(|it| it.strategy);
-    own.chain([request.strategy])
-}
-
 /// Whether a reload can make up for a lost place in the journal, in all of these requests.
 pub(crate) fn are_rebuildable(mappers: &[Mapper]) -> bool {
     mappers.iter().all(|mapper| match mapper.request().kind {
-        Kind::Synchronize => strategies(mapper).all(|it| it == Strategy::Mirror),
+        Kind::Synchronize => strategies(mapper.request()).all(|it| it == Strategy::Mirror),
         Kind::Copy => true,
         Kind::Changes => false,
     })

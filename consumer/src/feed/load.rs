@@ -271,6 +271,7 @@ impl Feed<'_> {
                 loaded.stored = is_copy.then_some(crate::target::Standing::Copied);
                 (loaded.was_current, loaded.needs_survey, loaded.is_fresh) = (false, false, true);
                 self.progress.count(|counters| counters.tables_loaded += 1);
+                self.note_loaded(index);
                 self.report(index, Event::Loaded { table, rows });
             }
             Outcome::Gone => {
@@ -313,7 +314,11 @@ impl Feed<'_> {
             let table = table.name.clone();
             self.outbox.report_at_commit(Event::Dropped { table });
             self.marked = None;
+            if let Some(twin) = self.tables.counterpart(index) {
+                self.mark_derived(twin, crate::derived::Mark::Drop);
+            }
         }
+        let table = &mut self.tables.all[index];
         if table.position().is_some() || table.state == State::Copied {
             table.state = State::Replicating;
             (self.must_reconcile, self.is_unsettled) = (true, true);

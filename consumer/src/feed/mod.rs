@@ -7,6 +7,7 @@ mod alter;
 mod backlog;
 mod change;
 mod deploy;
+mod derived;
 mod load;
 mod orders;
 mod outbox;
@@ -18,16 +19,18 @@ mod unreadable;
 mod wait;
 mod without_scan;
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use tapline::{Journal, Position, Reader};
 
 use crate::changes::Certainty;
+use crate::collision::Feeder;
 use crate::history::Start;
 use crate::session::Session;
 use crate::source::Source;
 use crate::steering::Wishes;
-use crate::target::{Checkpoint, Claim, HeldTable, Setup};
+use crate::target::{Checkpoint, Claim, Destination, HeldTable, Setup};
 use crate::{Create, Error, ErrorKind, Event, Kind, Mapper, Progress, Reason, Result, Schema};
 use backlog::Backlog;
 pub(crate) use deploy::are_rebuildable;
@@ -66,6 +69,8 @@ pub(crate) struct Settings {
     pub is_rebuildable: bool,
     /// Something has failed at or before this position, and its cause is being narrowed down.
     pub careful_until: Option<Position>,
+    /// Whether an update must give all of its row, since the target may lack that.
+    pub wants_whole_rows: bool,
 }
 
 /// What a session starts from.
@@ -92,6 +97,7 @@ pub(crate) struct Feed<'a> {
     /// The state of the tables that take the changes being read: the stream's, or a backlog's.
     lane: State,
     backlog: Backlog,
+    derived: derived::Derived,
     /// How many changes and transactions have been read, and had been at the last look.
     records_read: u64,
     records_looked_at: u64,
@@ -148,13 +154,18 @@ impl<'a> Feed<'a> {
             journal: source.journal().clone(),
             offers_scan: source.offers_scan(),
             marked: stored,
-            tables: Tables::new(session.abilities, session.progress.meter.clone()),
+            tables: Tables::new(
+                session.abilities,
+                session.progress.meter.clone(),
+                settings.wants_whole_rows,
+            ),
             settings,
             progress: session.progress.clone(),
             outbox,
             position,
             lane: State::Replicating,
             backlog: Backlog::default(),
+            derived: derived::Derived::new(position),
             records_read: 0,
             records_looked_at: 0,
             token: start.token,
@@ -280,6 +291,9 @@ impl<'a> Feed<'a> {
             self.follow_survey()?;
             return self.between_transactions(source);
         }
+        if !self.derived.loaded.is_empty() {
+            self.hand_over(source)?;
+        }
         let ending = match !self.caught_up && self.has_arrived() {
             true => self.arrive(source)?,
             false => None,
@@ -344,6 +358,9 @@ impl<'a> Feed<'a> {
     fn begin_transaction(&mut self, transaction: &tapline::Transaction<'_>) -> Result<()> {
         self.position = transaction.position;
         self.outbox.set_origin(transaction.position);
+        if self.derived.is_wanted {
+            self.derived.stamp.begin(transaction);
+        }
         self.transaction = Transaction {
             token: transaction.token,
             commit_time: transaction.commit_time,
@@ -402,6 +419,17 @@ impl<'a> Feed<'a> {
             source_table: self.tables.all[index].name.clone(),
             overwrite: self.may_overwrite(index),
         }
+    }
+
+    /// Names a target table that the stream writes to.
+    fn destination_for(&self, index: usize, schema: &Schema) -> Arc<Destination> {
+        let destination = self.session.destination(schema, None);
+        let feeder = Feeder {
+            mapper: self.tables.mapper(index).clone(),
+            source_table: self.tables.all[index].name.clone(),
+        };
+        self.session.feeders.insert(&destination, feeder);
+        destination
     }
 
     fn set_up(&mut self, setup: Setup) {

@@ -50,6 +50,8 @@ pub(crate) struct Outbox {
     /// What leads up to the boundary, and what has come since.
     before_boundary: Tally,
     pub tally: Tally,
+    /// Rows that go just before the next boundary, where no DDL can commit them by themselves.
+    pub last_rows: Changes,
     meter: Arc<Meter>,
     /// When the thread last woke, or came back from handing a batch over.
     pub reading_since: Instant,
@@ -73,6 +75,7 @@ pub(crate) fn channel(
     let (give_back, used) = mpsc::unbounded_channel();
     let mut planner = Planner::default();
     planner.one_by_one = care == Care::ByChange;
+    planner.keeps_order = care == Care::Resolving;
     planner.has_triggers = has_triggers;
     let outbox = Outbox {
         batch: Batch::default(),
@@ -86,6 +89,7 @@ pub(crate) fn channel(
         divisor: FIRST_DIVISOR,
         before_boundary: Tally::default(),
         tally: Tally::default(),
+        last_rows: Changes::default(),
         meter,
         reading_since: Instant::now(),
         sender,
@@ -207,9 +211,17 @@ impl Outbox {
 
     #[inline]
     fn mark(&mut self, checkpoint: Checkpoint) {
+        if !self.last_rows.entries.is_empty() {
+            self.batch.changes.take_over(&mut self.last_rows);
+        }
         self.boundary = Some((checkpoint, self.batch.changes.entries.len()));
         self.before_boundary.absorb(&mut self.tally);
         self.boundaries += 1;
+        if self.planner.keeps_order {
+            let origin = self.batch.transaction.unwrap_or(checkpoint.position);
+            self.batch.origins.push(origin);
+            self.plan_to_boundary();
+        }
     }
 
     fn plan_to_boundary(&mut self) {

@@ -14,6 +14,7 @@ impl Feed<'_> {
     /// Between two transactions. The next boundary commits the new standings.
     pub(super) fn reconcile(&mut self) {
         self.must_reconcile = false;
+        self.tables.halt_twins();
         let mut changed: HashMap<Option<Standing>, Vec<String>> = HashMap::new();
         for index in self.tables.those(|_| true) {
             self.reconcile_load(index);

@@ -37,7 +37,7 @@ impl Feed<'_> {
     pub(super) fn show(&self, index: usize) {
         let (table, served) = (&self.tables.all[index], self.tables.served(index));
         let (board, request) = (&self.progress.board, &served.mapper.request().name);
-        let Some(source) = table.source else {
+        let Some(source) = table.source.filter(|_| served.twin_of.is_none()) else {
             return;
         };
         let uncaptured = self.tables.sources[source].uncaptured.as_ref();

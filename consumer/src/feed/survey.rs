@@ -36,7 +36,10 @@ impl Feed<'_> {
                 is_found[index] = true;
                 match self.tables.served(index).loads {
                     true => self.survey_table(index, definition, reload, end)?,
-                    false => self.begin(index, Some(definition), settled)?,
+                    false => {
+                        self.tables.all[index].needs_survey = false;
+                        self.begin(index, Some(definition), settled)?;
+                    }
                 }
             }
         }

@@ -23,6 +23,10 @@ pub(super) struct Served {
     pub is_retired: bool,
     /// Without loads: stands for the tables that have not been met yet, which start as it stands.
     pub newcomer: Option<usize>,
+    /// Set where it serves the derived tables of that request, which comes just before it.
+    pub twin_of: Option<usize>,
+    /// Whether a twin's change tables that start together have done so.
+    pub has_begun: bool,
 }
 
 pub(super) struct SourceTable {
@@ -69,6 +73,10 @@ pub(super) struct Followed {
     /// The definitions met since it was loaded, the one in use last.
     pub versions: Vec<Version>,
     pub unreadable: Unreadable,
+    /// Whether its state tables hold a load, which the stream keeps up until it is handed over.
+    pub awaits_hand_over: bool,
+    /// Whether that load is for change tables that start together with others.
+    pub is_transactional: bool,
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -116,10 +124,12 @@ pub(super) struct Tables {
     owners: HashMap<String, usize>,
     abilities: Abilities,
     meter: Arc<Meter>,
+    /// See [`Wishes::whole`].
+    whole: bool,
 }
 
 impl Tables {
-    pub fn new(abilities: Abilities, meter: Arc<Meter>) -> Self {
+    pub fn new(abilities: Abilities, meter: Arc<Meter>, whole: bool) -> Self {
         Self {
             all: Vec::new(),
             sources: Vec::new(),
@@ -131,6 +141,7 @@ impl Tables {
             owners: HashMap::new(),
             abilities,
             meter,
+            whole,
         }
     }
 
@@ -168,7 +179,10 @@ impl Tables {
         self.sources[source].requests_asked = self.requests.len();
         for request in first..self.requests.len() {
             let served = &self.requests[request];
-            if !served.is_retired && served.mapper.includes(table) {
+            if !served.is_retired
+                && served.mapper.includes(table)
+                && (served.twin_of.is_none() || crate::derived::derives_from(&served.mapper, table))
+            {
                 self.follow(request, Some(source));
             }
         }
@@ -204,6 +218,8 @@ impl Tables {
             changed_in: None,
             versions: Vec::new(),
             unreadable: Unreadable::default(),
+            awaits_hand_over: false,
+            is_transactional: false,
         });
         if let Some(source) = source {
             self.sources[source].followed.push(index);
@@ -220,7 +236,10 @@ impl Tables {
     }
 
     pub fn kind(&self, index: usize) -> Kind {
-        self.mapper(index).request().kind
+        match self.served(index).twin_of {
+            Some(first) if self.requests[first].loads => Kind::Changes,
+            _ => self.mapper(index).request().kind,
+        }
     }
 
     /// Whether the operator keeps it from going on.
@@ -269,7 +288,11 @@ impl Tables {
 
     /// The decoder for a definition, in the form in which the target holds the table's rows.
     pub fn decoder(&self, index: usize, definition: &Table) -> Result<Box<dyn Decoder>> {
-        self.mapper(index).decoder(definition, self.wishes(index))
+        let wishes = Wishes {
+            whole: self.whole,
+            ..self.wishes(index)
+        };
+        self.mapper(index).decoder(definition, wishes)
     }
 
     fn wishes(&self, index: usize) -> Wishes {
@@ -372,7 +395,7 @@ impl Followed {
     }
 
     pub fn target_tables(&self) -> impl Iterator<Item = String> {
-        self.held.iter().map(|held| held.name.clone())
+        (self.held.iter()).map(|held| held.shape.role().shown_name(&held.name).to_owned())
     }
 }
 

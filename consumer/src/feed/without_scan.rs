@@ -83,6 +83,7 @@ impl Feed<'_> {
             let event = Event::Missed { table, reason };
             self.note(index, &event);
             self.outbox.report_at_commit(event);
+            self.mark_derived(index, crate::derived::Mark::Gap);
         }
         Ok(())
     }
@@ -107,6 +108,9 @@ impl Feed<'_> {
     }
 
     fn empty(&mut self, index: usize) {
+        if self.tables.is_twin(index) {
+            return self.start_derived_over(index);
+        }
         let (table, held) = (
             self.tables.all[index].name.clone(),
             self.tables.release(index),

@@ -188,6 +188,8 @@ struct Memory {
     certainty: Certainty,
     /// Something has failed at or before this position, and its cause is being narrowed down.
     care: Option<(Care, Position)>,
+    /// What the requests' policies make of that failure.
+    verdict: Option<crate::collision::Verdict>,
     /// How far the last session had got when it ended, and whether its loaders were at work.
     reached: Option<Position>,
     was_parallel: bool,

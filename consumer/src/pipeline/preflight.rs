@@ -7,6 +7,7 @@ use tapline::{JournalId, Table};
 
 use super::{Consumer, mappers};
 use crate::decode::wishes_of;
+use crate::derived::derived_schema;
 use crate::plan::alter::alterations;
 use crate::selection::Selection;
 use crate::source::{self, Source};
@@ -179,11 +180,28 @@ impl<'a> Preflight<'a> {
                             overwrite: self.options.replace || request.create == Create::Replace,
                         });
                     }
+                    if let Some(derived) = derived_schema(schema) {
+                        if let Some(rival) = claimed.insert(abilities.fold(&derived.name), party) {
+                            return Err(feed::collision(rival, party, &derived.name));
+                        }
+                        let is_kept = |it: &&HeldTable| {
+                            it.shape.role().is_derived() && (it.current || it.standing.is_some())
+                        };
+                        if !held.get(&derived.name).is_some_and(is_kept) && !is_stopped {
+                            claims.push(Claim {
+                                schema: derived.clone(),
+                                request: request.name.clone(),
+                                source_table: table.name.clone(),
+                                overwrite: false,
+                            });
+                        }
+                        all.push(derived);
+                    }
                     all.push(schema.clone());
                     planned.push(Planned {
                         request: request.name.clone(),
                         source_table: table.name.clone(),
-                        target_table: schema.name.clone(),
+                        target_table: schema.hints.role.shown_name(&schema.name).to_owned(),
                         is_held,
                         has_key: !schema.key.is_empty(),
                     });

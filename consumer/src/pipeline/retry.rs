@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::{Consumer, Outcome};
 use crate::apply::Care;
 use crate::changes::Certainty;
+use crate::collision::{Verdict, has_policy, is_of_a_row};
 use crate::feed::Ending;
 use crate::{Error, ErrorKind, Event, Result};
 
@@ -58,21 +59,31 @@ impl Consumer {
 
     /// Decides whether a failure is final.
     fn prepare_retry(&mut self, error: Error) -> Result<()> {
-        let memory = &mut self.memory;
-        let is_of_a_row = matches!(error.kind(), ErrorKind::RowMissing | ErrorKind::RowRejected);
-        match memory.care.unzip().0.unwrap_or_default() {
-            _ if !is_of_a_row => return Err(error),
-            _ if error.kind() == ErrorKind::RowMissing
-                && !memory.offers_scan
-                && memory.certainty == Certainty::Exact =>
-            {
+        let may_resolve = self.requests.iter().any(|it| has_policy(it.request()));
+        let (memory, steering) = (&mut self.memory, &self.options.steering);
+        let care = memory.care.unzip().0.unwrap_or_default();
+        // To a source without scans, a missing row is one that is older than its journal.
+        let is_older = error.kind() == ErrorKind::RowMissing
+            && !memory.offers_scan
+            && memory.certainty == Certainty::Exact;
+        match care {
+            _ if !is_of_a_row(&error) => return Err(error),
+            Care::Parallel | Care::InSeries if may_resolve => self.take_care(Care::Resolving),
+            Care::Resolving if matches!(memory.verdict, Some(Verdict::SetAside(..))) => {}
+            Care::Resolving if memory.verdict.is_some() => {
+                if let Some(Verdict::Offline(tables)) = memory.verdict.take() {
+                    let reason = error.to_string();
+                    (tables.iter()).for_each(|table| steering.take_target_offline(table, &reason));
+                }
+            }
+            _ if is_older => {
                 memory.certainty = Certainty::MayLack;
                 self.progress.report(Event::OlderRows);
             }
             _ if memory.reached.is_none() => return Err(error),
             Care::Parallel | Care::InSeries => self.take_care(Care::ByTransaction),
             Care::ByTransaction => self.take_care(Care::ByChange),
-            Care::ByChange => return Err(error),
+            Care::Resolving | Care::ByChange => return Err(error),
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tapline::{JournalId, Subscription};
 
 use super::Consumer;
-use crate::apply::{Applier, Loaders};
+use crate::apply::{Applier, Care, Loaders};
 use crate::error::stopped;
 use crate::feed::{self, Ending, Feed, Loads, Outset, Settings};
 use crate::load::Queue;
@@ -136,6 +136,7 @@ impl Consumer {
         let (first_position, care) = (start.reader.position(), self.memory.care);
         let tables_loaded = self.progress.counters().tables_loaded;
         let mut applier = Applier::new(session, subscription, stored, care);
+        applier.prepare_to_resolve(holdings.has_triggers, self.memory.verdict.take())?;
         let (outbox, mut inbox) = feed::channel(
             care.unzip().0.unwrap_or_default(),
             holdings.has_triggers,
@@ -159,6 +160,7 @@ impl Consumer {
             let source = &mut *source;
             let reading = session.spawn(scope, "tapline-read", move || feed.run(source, outset))?;
             let applied = applier.run(&mut inbox, &mut loaders, &self.stop);
+            self.memory.verdict = applier.end_resolving();
             drop((inbox, ends_threads));
             while !reading.is_finished() {
                 session.journal.wake_readers();
@@ -227,6 +229,7 @@ impl Consumer {
             stop,
             consumer_stop: self.stop.clone(),
             pins: Default::default(),
+            feeders: Default::default(),
             widenings: Arc::clone(&self.memory.widenings),
             destinations: Default::default(),
         }
@@ -283,6 +286,7 @@ impl Consumer {
             replace: self.may_replace(journal.id()),
             certainty: self.memory.certainty,
             is_rebuildable: self.is_rebuildable(source),
+            wants_whole_rows: matches!(self.memory.care, Some((Care::Resolving, _))),
             careful_until: self.memory.care.map(|(_, until)| until),
         })
     }

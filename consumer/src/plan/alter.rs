@@ -59,7 +59,7 @@ pub(crate) fn alterations(held: &Shape, new: &Schema) -> Option<Vec<Alteration>>
 }
 
 /// Frees each name before it is taken. Columns that trade names go by way of one of tapline's.
-fn in_order(mut renames: Vec<(String, String)>) -> Vec<Alteration> {
+pub(crate) fn in_order(mut renames: Vec<(String, String)>) -> Vec<Alteration> {
     let mut steps = Vec::new();
     while !renames.is_empty() {
         let taken: HashSet<_> = renames

@@ -13,10 +13,11 @@ mod keyless;
 use std::ops::Range;
 use std::sync::Arc;
 
+use tapline::Operation;
 use tokio::sync::oneshot;
 
 use crate::changes::Entry;
-use crate::statistics::TableTally;
+use crate::statistics::{TableSlot, TableTally};
 use crate::target::{Checkpoint, Destination, Set, Setup, Stand};
 use crate::{Action, Changes, Event};
 use collapse::Collapser;
@@ -39,6 +40,8 @@ pub(crate) struct Batch {
     pub in_old_ranges: usize,
     /// The last transaction that has changes in it.
     pub transaction: Option<tapline::Position>,
+    /// Where each transaction has a commit of its own: for each of these, its transaction.
+    pub origins: Vec<tapline::Position>,
     /// Told once the batch's last commit is done.
     pub waiter: Option<oneshot::Sender<()>>,
 }
@@ -49,6 +52,7 @@ impl Batch {
         self.changes.clear();
         self.planned.clear();
         self.steps.clear();
+        self.origins.clear();
         self.in_new_ranges = 0;
         self.in_old_ranges = 0;
     }
@@ -128,6 +132,18 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
+    /// Counts a change of the transaction in hand.
+    #[inline]
+    pub fn count(&mut self, slot: TableSlot, operation: Operation) {
+        match operation {
+            Operation::Insert => self.inserts += 1,
+            Operation::Update => self.updates += 1,
+            Operation::Delete => self.deletes += 1,
+            _ => {}
+        }
+        self.tables.count(slot, operation);
+    }
+
     /// Moves all of `later` into this.
     #[inline]
     pub fn absorb(&mut self, later: &mut Tally) {
@@ -153,6 +169,8 @@ pub(crate) struct Planner {
     tables: Vec<Arc<Destination>>,
     /// Makes each change a set of its own, so that a failure names its row.
     pub one_by_one: bool,
+    /// Leaves all changes as they are, in the source's order.
+    pub keeps_order: bool,
     /// Keeps the order of all tables beside a constrained one, whose triggers may look at them.
     pub has_triggers: bool,
     by_table: Vec<Vec<Entry>>,
@@ -208,7 +226,9 @@ impl Planner {
         let start = batch.planned.len();
         let entries = &batch.changes.entries[entries];
         let is_constrained = |entry: &Entry| self.tables[entry.table as usize].constrained;
-        let in_order = self.one_by_one || self.has_triggers && entries.iter().any(is_constrained);
+        let in_order = self.one_by_one
+            || self.keeps_order
+            || self.has_triggers && entries.iter().any(is_constrained);
         for &entry in entries {
             let table = entry.table as usize;
             if in_order || self.tables[table].constrained {

@@ -234,14 +234,12 @@ impl Meter {
     }
 
     /// An error has been traced to a table.
-    #[allow(dead_code)]
     pub fn failed_in(&self, request: &str, table: &str) {
         let slot = self.slot(request, table);
         self.lock().tables[slot.0 as usize].work.errors += 1;
     }
 
     /// Call it for a batch or a transaction, and not for each change.
-    #[allow(dead_code)]
     pub fn add(&self, more: PolicyWork) {
         self.lock().policies += more;
     }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use super::{Checkpoint, Target};
-use crate::Result;
+use super::{Checkpoint, Claim, Set, Target};
+use crate::derived::Notes;
+use crate::{Result, Shape};
 
 /// Clones share the connection, and get it in the order in which they ask.
 #[derive(Clone)]
@@ -16,6 +17,7 @@ pub(crate) struct Connection(Arc<Mutex<Box<dyn Target>>>);
 pub(crate) struct Transaction {
     target: OwnedMutexGuard<Box<dyn Target>>,
     is_open: bool,
+    notes: Notes,
 }
 
 impl Connection {
@@ -31,6 +33,7 @@ impl Connection {
         let mut transaction = Transaction {
             target: self.lock(),
             is_open: true,
+            notes: Notes::default(),
         };
         transaction.target.begin()?;
         Ok(transaction)
@@ -38,7 +41,23 @@ impl Connection {
 }
 
 impl Transaction {
+    pub fn write(&mut self, set: &Set<'_>) -> Result<()> {
+        self.count_keys(set);
+        self.target.write(set)
+    }
+
+    /// Keeps the keys that a set gives to rows of a derived table from being given again.
+    pub fn count_keys(&mut self, set: &Set<'_>) {
+        self.notes.written(set);
+    }
+
+    pub fn publish(&mut self, claim: &Claim, stage: &str) -> Result<Shape> {
+        self.notes.published(&claim.schema);
+        self.target.publish(claim, stage)
+    }
+
     pub fn commit(mut self, from: Option<Checkpoint>, to: Checkpoint) -> Result<()> {
+        self.notes.store(&mut **self.target)?;
         tapline::crash_point("target-committing");
         self.target.commit(from, to)?;
         tapline::crash_point("target-committed");

@@ -23,7 +23,7 @@ pub(super) const MISFIT: u8 = 11;
 
 /// Appends a value. Integers sort as their bytes do, so that keys are listed in their order.
 #[inline(always)]
-pub(super) fn encode(value: Value<'_>, out: &mut Vec<u8>) {
+pub(crate) fn encode(value: Value<'_>, out: &mut Vec<u8>) {
     match value {
         Value::Null => out.push(NULL),
         Value::Unchanged => out.push(UNCHANGED),
@@ -54,7 +54,7 @@ pub(super) fn encode(value: Value<'_>, out: &mut Vec<u8>) {
 }
 
 /// The values that [`encode`] wrote, each with its bytes.
-pub(super) fn decode(mut rest: &[u8]) -> impl Iterator<Item = (&[u8], Value<'_>)> {
+pub(crate) fn decode(mut rest: &[u8]) -> impl Iterator<Item = (&[u8], Value<'_>)> {
     std::iter::from_fn(move || {
         let all = rest;
         let value = take_value(&mut rest)?;
@@ -118,7 +118,7 @@ fn time_of(word: u64) -> Time {
 
 /// Hash functions that are chosen at random, so that no data can be made to collide.
 #[derive(Clone)]
-pub(super) struct Hashes {
+pub(crate) struct Hashes {
     strong: SipHasher13,
     fast: foldhash::quality::RandomState,
 }

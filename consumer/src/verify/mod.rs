@@ -8,13 +8,13 @@
 
 mod backlog;
 mod detail;
-mod encoding;
+pub(crate) mod encoding;
 mod images;
 mod mapping;
 mod records;
 mod repair;
 mod report;
-mod spool;
+pub(crate) mod spool;
 mod survey;
 mod tally;
 mod view;

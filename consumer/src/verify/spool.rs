@@ -21,7 +21,7 @@ const SMALLEST_PIECE_BYTES: usize = 4 << 10;
 
 /// Items in the order of their arrival.
 #[derive(Default)]
-pub(super) struct Spool {
+pub(crate) struct Spool {
     file: Option<File>,
     written: u64,
     pending: Vec<u8>,
@@ -147,7 +147,7 @@ impl Run {
 
 /// Items in the order of their keys. Those with one key keep the order of their arrival.
 #[derive(Default)]
-pub(super) struct Sorter {
+pub(crate) struct Sorter {
     bytes: Vec<u8>,
     items: Vec<(u128, usize, usize)>,
     spool: Spool,

@@ -2,6 +2,7 @@
 //!
 //! URLs are taken as text and parsed by the command: clap would echo a bad one, password and all.
 
+pub mod aside;
 pub mod capture;
 pub mod demo;
 pub mod deploy;

@@ -8,6 +8,7 @@ use super::dialect::{Existing, ExistingColumn, Layout, Place, Server, Table};
 use super::refit::Refit;
 use super::session::Session;
 use super::spelling;
+use crate::derived::refusal_to_empty;
 use crate::target::form::Form;
 use crate::target::owner::occupied;
 use crate::target::{Claim, Destination};
@@ -222,6 +223,11 @@ impl<S: Server> Session<S> {
                 .with_next_step("drop or rename it, or leave that table out with --tables"));
         }
         self.server.check_rights(schema, Some(&existing))?;
+        if let Some(refusal) = refusal_to_empty(schema, record.as_ref().map(|it| &it.shape))
+            && self.has_rows(&place)?
+        {
+            return Err(refusal);
+        }
         let owner = record.as_ref().map(|record| record.source.clone());
         let is_ours = owner.is_some() && owner.as_ref() == self.source.as_ref().map(|s| &s.id);
         if !claim.overwrite && !is_ours {
@@ -230,8 +236,7 @@ impl<S: Server> Session<S> {
                 let url = url.as_deref().unwrap_or("a source that it has forgotten");
                 return Err(occupied(name, Some(url)));
             }
-            let any = format!("SELECT 1 FROM {} LIMIT 1", self.server.own_rows(&place)?);
-            if !self.server.query(&any, &[])?.is_empty() {
+            if self.has_rows(&place)? {
                 return Err(occupied(name, None));
             }
         }
@@ -285,6 +290,11 @@ impl<S: Server> Session<S> {
             place,
             rival,
         })
+    }
+
+    fn has_rows(&mut self, place: &Place) -> Result<bool> {
+        let any = format!("SELECT 1 FROM {} LIMIT 1", self.server.own_rows(place)?);
+        Ok(!self.server.query(&any, &[])?.is_empty())
     }
 
     /// The table that a destination's rows go to. `None`: there is none, or it is not the source's.

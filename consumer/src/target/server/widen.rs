@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::catalog::Record;
-use super::dialect::{Change, Definition, Layout, Place, Server, Table};
+use super::dialect::{Change, Definition, ExistingColumn, Layout, Place, Server, Table};
 use super::session::Session;
+use crate::derived::{alias, state_name};
+use crate::shape::ColumnPart;
 use crate::target::form::{Form, Kind};
 use crate::target::{Set, Widened};
 use crate::{Action, Column, ColumnType, Error, ErrorKind, Result, Row, Schema, Value};
@@ -158,6 +160,42 @@ impl<S: Server> Session<S> {
         self.commit_plainly().map(|()| widened)
     }
 
+    /// No load could give a change table its rows again. So the old column stays, under another
+    /// name, and a new initial state fills the wider one.
+    fn widen_derived(
+        &mut self,
+        place: &Place,
+        record: &Record,
+        old: &ExistingColumn,
+        wider: Definition,
+    ) -> Result<()> {
+        if let Some(state) = self.record(&state_name(&record.place.full_name()))? {
+            self.store(&Record {
+                current: false,
+                standing: None,
+                ..state
+            })?;
+        }
+        let (name, kind) = (old.name.clone(), old.type_name.clone());
+        let change = Change {
+            rename: vec![(
+                name.clone(),
+                alias(
+                    &ColumnPart {
+                        name,
+                        id: None,
+                        kind,
+                    },
+                    0,
+                ),
+            )],
+            add: vec![(wider, Value::Null)],
+            ..Change::default()
+        };
+        self.before_ddl()?;
+        self.server.alter(place, &change)
+    }
+
     fn widen_table(&mut self, misfit: &Misfit) -> Result<()> {
         // The table or the column may have been made in the transaction that was undone.
         let Some((place, existing, Some(record))) = self.locate(&misfit.place)? else {
@@ -189,6 +227,10 @@ impl<S: Server> Session<S> {
                             ..Change::default()
                         },
                     );
+                } else if record.shape.role().is_derived()
+                    && !existing.unique.concat().contains(&found.name)
+                {
+                    return self.widen_derived(&place, &record, found, wider);
                 }
             }
             Remedy::NullableKey(key) => {

@@ -10,6 +10,7 @@ use super::create::{index_name, secondary_indexes};
 use super::existing::Existing;
 use super::own_columns::{OwnColumns, refuse_taken};
 use super::values::{bind, stored};
+use crate::derived::refusal_to_empty;
 use crate::schema::quoted;
 use crate::target::owner::occupied;
 use crate::target::{Alteration, Claim, Setup};
@@ -202,6 +203,11 @@ fn judge(connection: &Connection, source_id: Option<i64>, claim: &Claim) -> Resu
             .with_next_step("drop or rename it, or leave that table out with --tables"));
     }
     let owner = catalog::owner(connection, name)?;
+    if let Some(refusal) = refusal_to_empty(schema, owner.as_ref().map(|it| &it.shape))
+        && existing.has_rows(connection)?
+    {
+        return Err(refusal);
+    }
     match &owner {
         _ if claim.overwrite => {}
         Some(owner) if Some(owner.source_id) == source_id => {}

@@ -1,0 +1,111 @@
+//! Every change to every row, uncollapsed: as it was, as it is, and in which transaction.
+//!
+//! It says nothing of how a change is stored, so change tables and event streams share it.
+
+use tapline::{Change, Position};
+
+use crate::changes::{Certainty, Entry};
+use crate::decode::{Decoder, decode};
+use crate::{Action, Changes, Result, Row};
+
+/// The transaction that changes belong to.
+#[derive(Clone, Debug)]
+pub(crate) struct Stamp {
+    pub position: Position,
+    /// The source's name for the commit, or 0.
+    pub token: u64,
+    /// In Unix microseconds, or 0.
+    pub commit_time: u64,
+    pub user: String,
+    /// How many of its changes have been read, to whatever table.
+    pub sequence: u64,
+}
+
+impl Stamp {
+    /// A place in the journal that stands for no transaction.
+    pub fn at(position: Position) -> Self {
+        Self {
+            position,
+            token: 0,
+            commit_time: 0,
+            user: String::new(),
+            sequence: 0,
+        }
+    }
+
+    #[inline]
+    pub fn begin(&mut self, transaction: &tapline::Transaction<'_>) {
+        (self.position, self.token) = (transaction.position, transaction.token);
+        (self.commit_time, self.sequence) = (transaction.commit_time, 0);
+        transaction.user.clone_into(&mut self.user);
+    }
+}
+
+/// What happened to one row. Values that the source did not send are `Unchanged`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum RowChange {
+    Insert(Row),
+    Update {
+        /// `None` if the source tells nothing of it, and the key stays.
+        before: Option<Row>,
+        after: Row,
+        /// Whether the row is known to have been there. A filter or an occurrence may hide that.
+        was_there: bool,
+    },
+    Delete(Row),
+    /// The occurrences above this one are gone. See [`Action::DeleteAbove`].
+    DeleteAbove(Row),
+    Truncate,
+}
+
+/// Reads one definition's changes.
+pub(crate) struct RowStream {
+    decoder: Box<dyn Decoder>,
+    entries: Vec<Entry>,
+}
+
+impl RowStream {
+    /// The decoder must have been made for [whole](crate::decode::Wishes::whole) images.
+    pub fn new(decoder: Box<dyn Decoder>) -> Self {
+        let entries = Vec::new();
+        Self { decoder, entries }
+    }
+
+    /// Puts a change's rows into `out` without emitting them, and gives each with its schema's index.
+    #[inline]
+    pub fn read(
+        &mut self,
+        change: &Change<'_>,
+        out: &mut Changes,
+    ) -> Result<impl Iterator<Item = (usize, RowChange)> + use<'_>> {
+        let first = out.entries.len();
+        out.route(0, Certainty::Exact);
+        let decoded = decode(&mut *self.decoder, change, out);
+        self.entries.clear();
+        self.entries.extend(out.entries.drain(first..));
+        decoded.map(|()| self.entries.iter().map(row_change))
+    }
+}
+
+#[inline]
+fn row_change(
+    &Entry {
+        table,
+        action,
+        row,
+        old,
+    }: &Entry,
+) -> (usize, RowChange) {
+    let change = match action {
+        Action::Insert => RowChange::Insert(row),
+        Action::Update | Action::UpdateIfPresent | Action::Upsert => RowChange::Update {
+            before: (old != row).then_some(old),
+            after: row,
+            was_there: action == Action::Update,
+        },
+        Action::Delete | Action::DeleteIfPresent => RowChange::Delete(row),
+        Action::DeleteAbove(_) => RowChange::DeleteAbove(row),
+        Action::Truncate => RowChange::Truncate,
+    };
+    (table as usize, change)
+}
