@@ -1,6 +1,6 @@
 // What the buttons do.
 
-/** @import { Command, Request, Table, Tone } from "./model.js" */
+/** @import { Command, Failure, Request, Table, Tone } from "./model.js" */
 
 import { Refusal, execute, fetchStatus, hasToken, setToken } from "./api.js";
 import { askForToken, confirmed } from "./dialogs.js";
@@ -86,18 +86,24 @@ async function run(title, command) {
     }
     tell("busy", ["Waiting for the outcome…"]);
     try {
-      const { lines, warnings } = await execute(command);
-      tell(warnings.length > 0 ? "held" : "good", [...lines, ...warnings]);
+      const { lines, warnings, faults } = await execute(command);
+      const tone = warnings.length > 0 ? "held" : "good";
+      tell(faults.length > 0 ? "bad" : tone, [...faults.flatMap(explain), ...lines, ...warnings]);
       break;
     } catch (error) {
       if (!(error instanceof Refusal)) {
         tell("bad", [`${UNREACHABLE}. The command may or may not have taken effect.`]);
         break;
       }
-      tell("bad", error.nextStep ? [error.message, `Try: ${error.nextStep}`] : [error.message]);
+      tell("bad", explain(error.failure));
       if (!error.needsToken) break;
       reason = `Refused: ${error.message}.`;
     }
   }
   await refresh();
+}
+
+/** @param {Failure} failure */
+function explain({ message, next_step }) {
+  return next_step ? [message, `Try: ${next_step}`] : [message];
 }

@@ -1,7 +1,7 @@
 // Talks to the controller. The token travels in a header and never in a cookie, so the browser
 // cannot be made to send it on behalf of another site.
 
-/** @import { Command, Reply, Status } from "./model.js" */
+/** @import { Command, Failure, Reply, Status } from "./model.js" */
 
 const READ_MILLISECONDS = 10_000;
 
@@ -9,12 +9,12 @@ const READ_MILLISECONDS = 10_000;
 export class Refusal extends Error {
   /**
    * @param {number} status
-   * @param {{ message: string, next_step: string | null }} failure
+   * @param {Failure} failure
    */
   constructor(status, failure) {
     super(failure.message);
     this.needsToken = status === 401;
-    this.nextStep = failure.next_step;
+    this.failure = failure;
   }
 }
 

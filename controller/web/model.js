@@ -79,7 +79,8 @@
  * @typedef {{ seconds: number, total: Record<string, number>, per_second: Record<string, number> }} Period
  * @typedef {{ command: "start" | "stop", requests?: string[], all?: true, targets?: true }} StartOrStop
  * @typedef {StartOrStop | { command: "reload", request: string, tables?: string[], target?: string }} Command
- * @typedef {{ lines: string[], warnings: string[] }} Reply
+ * @typedef {{ message: string, next_step: string | null }} Failure
+ * @typedef {{ lines: string[], warnings: string[], faults: Failure[] }} Reply
  * @typedef {"good" | "busy" | "held" | "bad"} Tone
  */
 

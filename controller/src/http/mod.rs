@@ -71,7 +71,7 @@ pub fn serve(
         files::write_private(&url_file, url.insert(format!("{scheme}://{address}/")))?;
         let guard = Guard {
             tokens: local.tokens.clone(),
-            reads_need_token: settings.token_for_reads || !address.ip().is_loopback(),
+            reads_need_token: settings.reads_need_token(),
             has_tls: tls.is_some(),
         };
         let routes = routes(controller.clone(), Origin::Network, guard);

@@ -39,7 +39,6 @@ pub(super) fn routes(controller: Controller, origin: Origin, guard: Guard) -> Ro
 pub(super) fn refusal(status: StatusCode, message: &str, next_step: &str) -> Response {
     let failure = match status {
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Failure::new(Kind::Forbidden, message),
-        StatusCode::INTERNAL_SERVER_ERROR => Failure::new(Kind::Internal, message),
         _ => Failure::invalid(message),
     };
     (status, Json(failure.with_next_step(next_step))).into_response()
@@ -89,14 +88,15 @@ async fn execute(controller: Controller, origin: Origin, body: Body) -> Response
             );
         }
     };
-    // A task of its own, so that a client which hangs up cannot leave a command half done.
-    match tokio::spawn(async move { controller.execute(command, origin).await }).await {
-        Ok(Ok(reply)) => Json(reply).into_response(),
-        Ok(Err(failure)) => (StatusCode::UNPROCESSABLE_ENTITY, Json(failure)).into_response(),
-        Err(_) => refusal(
-            StatusCode::INTERNAL_SERVER_ERROR,
-            "the command failed inside the controller",
-            "look at the controller's log",
-        ),
+    match controller.execute(command, origin).await {
+        Ok(reply) => Json(reply).into_response(),
+        Err(failure) => {
+            let status = match failure.kind {
+                Kind::Forbidden => StatusCode::FORBIDDEN,
+                Kind::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+                _ => StatusCode::UNPROCESSABLE_ENTITY,
+            };
+            (status, Json(failure)).into_response()
+        }
     }
 }

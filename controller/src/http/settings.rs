@@ -22,7 +22,7 @@ pub struct Settings {
     certificate: Option<Spanned<PathBuf>>,
     key: Option<Spanned<PathBuf>>,
     /// On loopback too, for a machine that is shared or behind a proxy.
-    pub(super) token_for_reads: bool,
+    token_for_reads: bool,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -69,14 +69,12 @@ impl Settings {
                 "HTTPS needs both a certificate and its key",
             )
             .with_next_step("set `certificate` and `key`; they may name one file")),
-            (None, None) => match (&self.listen, self.listen()) {
-                (Some(listen), Listen::At(address)) if !address.ip().is_loopback() => {
-                    Err(Problem::new(
-                        listen.span(),
-                        "beyond loopback, the controller speaks only HTTPS",
-                    )
-                    .with_next_step("set `certificate` and `key`, or listen on 127.0.0.1"))
-                }
+            (None, None) => match &self.listen {
+                Some(listen) if self.is_beyond_loopback() => Err(Problem::new(
+                    listen.span(),
+                    "beyond loopback, the controller speaks only HTTPS",
+                )
+                .with_next_step("set `certificate` and `key`, or listen on 127.0.0.1")),
                 _ => Ok(()),
             },
         }
@@ -85,6 +83,14 @@ impl Settings {
     pub(super) fn listen(&self) -> Listen {
         let given = self.listen.as_ref();
         given.map_or(Listen::AnyPort, |listen| *listen.get_ref())
+    }
+
+    pub(super) fn reads_need_token(&self) -> bool {
+        self.token_for_reads || self.is_beyond_loopback()
+    }
+
+    fn is_beyond_loopback(&self) -> bool {
+        matches!(self.listen(), Listen::At(address) if !address.ip().is_loopback())
     }
 
     pub(super) fn tls(&self) -> Result<Option<TlsAcceptor>, Failure> {
@@ -112,4 +118,28 @@ impl Settings {
 fn unusable(file: &Path, cause: impl Display) -> Failure {
     Failure::invalid(format!("cannot use {} for HTTPS: {cause}", file.display()))
         .with_next_step("name a certificate and its own key, as PEM with no passphrase")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The end-to-end tests listen on loopback only.
+    #[test]
+    fn reads_need_a_token_at_every_address_but_loopback() {
+        let needs_token = |address| {
+            let settings: Settings = toml::from_str(&format!("listen = '{address}'")).unwrap();
+            settings.reads_need_token()
+        };
+        assert!(
+            ["0.0.0.0:1", "[::]:1", "192.0.2.1:1"]
+                .into_iter()
+                .all(needs_token)
+        );
+        assert!(
+            !["127.0.0.1:1", "[::1]:1", "localhost:1"]
+                .into_iter()
+                .any(needs_token)
+        );
+    }
 }

@@ -23,3 +23,4 @@ mod support;
 mod terminal;
 mod torture;
 mod verify;
+mod watching;

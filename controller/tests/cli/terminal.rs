@@ -4,7 +4,7 @@ use crate::support::{Process, Scratch, assert_mentions};
 
 const ERASE_LINE: &str = "\u{1b}[2K";
 
-fn on_a_terminal(scratch: &Scratch, arguments: &str) -> Process {
+pub fn on_a_terminal(scratch: &Scratch, arguments: &str) -> Process {
     let mut script = scratch.command("script");
     let command = format!("stty cols 100 rows 24; exec \"$TAPLINE\" {arguments}");
     script.args([

@@ -1,7 +1,9 @@
 //! What the tests share.
 
+pub mod browser;
 mod compare;
 pub mod controller;
+mod http;
 mod nucleus;
 mod process;
 mod programs;
@@ -14,6 +16,7 @@ use std::time::{Duration, Instant};
 
 pub use compare::open;
 pub use controller::{Controller, ONE_REQUEST};
+pub use http::curl;
 pub use nucleus::Nucleus;
 pub use process::{Process, Ran};
 pub use programs::{PYTHON, Recorder, compiled, compiled_from, extension, library, program};
