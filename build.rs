@@ -1,4 +1,4 @@
-//! Generates the C header into `OUT_DIR`, where a test compares it with `include/tapline.h`.
+//! Generates the C headers into `OUT_DIR`, where a test compares them with those in `include/`.
 
 use std::path::PathBuf;
 
@@ -13,12 +13,18 @@ fn main() {
     // A thread of the library may be running when the host calls `dlclose`.
     println!("cargo::rustc-link-arg=-Wl,-z,nodelete");
 
+    generate("tapline", "manual", &SOURCES);
+    generate("tapline_exit", "exit_manual", &["exit"]);
+}
+
+fn generate(name: &str, manual: &str, sources: &[&str]) {
+    let manual = std::fs::read_to_string(format!("src/ffi/{manual}.h")).expect("read the manual");
     let config = cbindgen::Config {
         language: cbindgen::Language::C,
         style: cbindgen::Style::Type,
         documentation_style: cbindgen::DocumentationStyle::C,
-        header: Some(std::fs::read_to_string("src/ffi/manual.h").expect("read the manual")),
-        include_guard: Some("TAPLINE_H".into()),
+        header: Some(manual),
+        include_guard: Some(format!("{}_H", name.to_uppercase())),
         no_includes: true,
         sys_includes: vec!["stddef.h".into(), "stdint.h".into()],
         cpp_compat: true,
@@ -27,12 +33,12 @@ fn main() {
         ..Default::default()
     };
     let builder = cbindgen::Builder::new().with_config(config);
-    let builder = SOURCES.iter().fold(builder, |builder, name| {
+    let builder = sources.iter().fold(builder, |builder, name| {
         builder.with_src(format!("src/ffi/{name}.rs"))
     });
     let out_dir = PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets it"));
     builder
         .generate()
         .expect("parse the exports")
-        .write_to_file(out_dir.join("tapline.h"));
+        .write_to_file(out_dir.join(format!("{name}.h")));
 }

@@ -261,6 +261,18 @@
 #define TAPLINE_FDT_DATES_AS_NUMBERS 16
 
 /*
+ The file is a queue: an insert enqueues and a delete dequeues, and a target assigns keys of its
+ own. Consumers replicate it only with `allow_queue_file`.
+ */
+#define TAPLINE_FDT_QUEUE 32
+
+/*
+ The partition lies in another database, so the host passes no changes to it and is asked for no
+ scan of it. Consumers report that it is not covered.
+ */
+#define TAPLINE_FDT_REMOTE 64
+
+/*
  The types of a tapline_value.
  */
 #define TAPLINE_NULL 0
@@ -367,6 +379,13 @@ typedef struct {
    Any of the TAPLINE_FDT_ flags.
    */
   uint32_t flags;
+  /*
+   Makes the file a partition of the table with this number. Consumers see one table, under the
+   primary's name, whose key is `file_number` and `isn`. Define the primary first, with its own
+   number here, and then the others with the same FDT, DDM and options. Numbers are at most
+   65,534, and ISNs below 2^48. Truncating one partition reloads the table. Default: 0, none.
+   */
+  uint32_t primary;
 } tapline_fdt_options;
 
 typedef struct {

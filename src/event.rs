@@ -29,6 +29,7 @@ pub struct Change<'a> {
     /// Within one reader, one definition is always the same `Arc`.
     pub table: &'a Arc<Table>,
     pub operation: Operation,
+    /// In a partitioned table, see [`Partition::split`](crate::Partition::split).
     pub isn: u64,
     pub before: Option<&'a [u8]>,
     pub after: Option<&'a [u8]>,

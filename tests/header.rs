@@ -1,11 +1,15 @@
-//! The committed header is the one that the exports generate.
+//! The committed headers are the ones that the code generates.
+
+use std::fs::read_to_string;
 
 #[test]
-fn the_committed_header_is_up_to_date() {
-    let generated = concat!(env!("OUT_DIR"), "/tapline.h");
-    assert!(
-        include_str!(concat!(env!("OUT_DIR"), "/tapline.h"))
-            == include_str!("../include/tapline.h"),
-        "run: cp {generated} include/tapline.h"
-    );
+fn the_committed_headers_are_up_to_date() {
+    for name in ["tapline.h", "tapline_exit.h"] {
+        let generated = format!("{}/{name}", env!("OUT_DIR"));
+        let committed = format!("{}/include/{name}", env!("CARGO_MANIFEST_DIR"));
+        assert!(
+            read_to_string(&generated).unwrap() == read_to_string(committed).unwrap(),
+            "run: cp {generated} include/{name}"
+        );
+    }
 }

@@ -39,6 +39,12 @@ pub const TAPLINE_FDT_IBM_FLOATS: u32 = 4;
 pub const TAPLINE_FDT_ALWAYS_COUNTED: u32 = 8;
 /// Dates and times stay numbers. Default: they are converted, and an invalid one stops consumers.
 pub const TAPLINE_FDT_DATES_AS_NUMBERS: u32 = 16;
+/// The file is a queue: an insert enqueues and a delete dequeues, and a target assigns keys of its
+/// own. Consumers replicate it only with `allow_queue_file`.
+pub const TAPLINE_FDT_QUEUE: u32 = 32;
+/// The partition lies in another database, so the host passes no changes to it and is asked for no
+/// scan of it. Consumers report that it is not covered.
+pub const TAPLINE_FDT_REMOTE: u32 = 64;
 
 /// What an FDT does not say about its records.
 #[repr(C)]
@@ -65,6 +71,11 @@ pub struct tapline_fdt_options {
     pub header_bytes: u32,
     /// Any of the TAPLINE_FDT_ flags.
     pub flags: u32,
+    /// Makes the file a partition of the table with this number. Consumers see one table, under the
+    /// primary's name, whose key is `file_number` and `isn`. Define the primary first, with its own
+    /// number here, and then the others with the same FDT, DDM and options. Numbers are at most
+    /// 65,534, and ISNs below 2^48. Truncating one partition reloads the table. Default: 0, none.
+    pub primary: u32,
 }
 
 /// Defines a table of raw records, for all writers and at once. Defining it again in the same way
@@ -96,15 +107,21 @@ pub unsafe extern "C" fn tapline_define_fdt(
         let journal = &borrow(journal, "journal")?.0;
         let options = argument::options(options)?;
         let encoding = optional_text(options.encoding, "encoding")?;
-        journal.define(&Table {
+        let mut attributes = record_options(&options, encoding)?.to_attributes();
+        if options.flags & TAPLINE_FDT_QUEUE != 0 {
+            attributes.push(("queue".into(), "1".into()));
+        }
+        let table = Table {
             number: table,
             name: text(name, "name")?.into(),
             layout: Layout::Fdt {
                 fdt: commented_text(fdt).ok_or_else(|| null("fdt"))?,
                 ddm: commented_text(options.ddm),
             },
-            attributes: record_options(&options, encoding)?.to_attributes(),
-        })
+            attributes,
+        };
+        let primary = Some(options.primary).filter(|&number| number != 0);
+        journal.define_file(&table, primary, options.flags & TAPLINE_FDT_REMOTE != 0)
     })
 }
 
@@ -117,7 +134,7 @@ unsafe fn commented_text(pointer: *const c_char) -> Option<String> {
 
 fn record_options(given: &tapline_fdt_options, encoding: Option<&str>) -> Result<RecordOptions> {
     let invalid = |cause: String| Error::new(ErrorKind::Invalid, cause);
-    let mut other_flags = given.flags;
+    let mut other_flags = given.flags & !(TAPLINE_FDT_QUEUE | TAPLINE_FDT_REMOTE);
     let mut has = |flag: u32| {
         other_flags &= !flag;
         given.flags & flag != 0
@@ -201,8 +218,9 @@ mod tests {
 
     #[test]
     fn each_option_reaches_the_definition() {
-        let cases: [(Change, &str); 14] = [
+        let cases: [(Change, &str); 15] = [
             (|_| {}, ""),
+            (|o| o.flags = TAPLINE_FDT_QUEUE, "queue=1"),
             (
                 |o| o.encoding = c"Latin-1".as_ptr(),
                 "fdt.encoding=iso-8859-1",
@@ -279,7 +297,7 @@ mod tests {
             (|o| o.count_bytes = 3, TAPLINE_INVALID, "count_bytes"),
             (|o| o.null_indicator = 3, TAPLINE_INVALID, "null_indicator"),
             (|o| o.empty_groups = 3, TAPLINE_INVALID, "empty_groups"),
-            (|o| o.flags = 33, TAPLINE_INVALID, "flags 0x20"),
+            (|o| o.flags = 129, TAPLINE_INVALID, "flags 0x80"),
             (
                 |o| o.ddm = c"\n1 AB FEE A 8".as_ptr(),
                 TAPLINE_DEFINITION,

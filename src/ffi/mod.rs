@@ -4,6 +4,7 @@
 
 mod argument;
 mod doubt;
+pub mod exit;
 mod fdt;
 mod guard;
 mod journal;

@@ -13,7 +13,8 @@ use crate::journal::cursor::Cursor;
 use crate::journal::frame::{Content, Frame, Outcome, outcome_offset};
 use crate::journal::pieces::{PIECE_BYTES, PieceReader};
 use crate::position::Offset;
-use crate::{Change, Error, Event, Gap, Journal, Position, Result, Table, Transaction};
+use crate::{Change, Error, Event, Gap, Journal, Operation, Partition, Position};
+use crate::{Result, Table, Transaction};
 
 const RECENT_TABLES: usize = 64;
 
@@ -30,11 +31,19 @@ pub struct Reader {
     waiting: wait::Waiting,
     /// Takes every frame that is not aborted, and waits for none.
     is_checking: bool,
-    tables: Vec<(u32, Arc<Table>)>,
+    tables: Vec<Known>,
     table_places: HashMap<u32, usize>,
     recent_places: [usize; RECENT_TABLES],
     /// The sizes of the segments ahead, as far as they have been asked for.
     segment_bytes: HashMap<u32, u64>,
+}
+
+/// A definition that has been met.
+struct Known {
+    id: u32,
+    /// For a partition, that of its primary.
+    table: Arc<Table>,
+    partition: Option<u32>,
 }
 
 /// The transaction being delivered.
@@ -163,7 +172,7 @@ impl Reader {
             open.changes.start += length;
         }
         let bytes = self.cursor.segment.bytes(start..start + length);
-        Ok(Some(change(&self.tables[place].1, record, bytes)))
+        Ok(Some(change(&self.tables[place], record, bytes)))
     }
 
     #[inline]
@@ -305,7 +314,7 @@ impl Reader {
         let start = large.consumed;
         large.consumed += length;
         Ok(Some(change(
-            &self.tables[place].1,
+            &self.tables[place],
             record,
             &large.bytes[start..],
         )))
@@ -315,7 +324,7 @@ impl Reader {
     fn place_of(&mut self, definition: u32) -> Result<usize> {
         let place = self.recent_places[definition as usize % RECENT_TABLES];
         match self.tables.get(place) {
-            Some((id, _)) if *id == definition => Ok(place),
+            Some(known) if known.id == definition => Ok(place),
             _ => self.find_place_of(definition),
         }
     }
@@ -325,7 +334,19 @@ impl Reader {
         if !self.table_places.contains_key(&definition) {
             let table = self.journal.core.load_definition(definition)?;
             self.table_places.insert(definition, self.tables.len());
-            self.tables.push((definition, Arc::new(table)));
+            let (partition, table) = match table.as_primary() {
+                Some(primary) => {
+                    let mut tables = self.tables.iter().map(|known| &known.table);
+                    let shared = tables.rfind(|table| ***table == primary).cloned();
+                    (Some(table.number), shared.unwrap_or_else(|| primary.into()))
+                }
+                None => (None, Arc::new(table)),
+            };
+            self.tables.push(Known {
+                id: definition,
+                table,
+                partition,
+            });
         }
         let place = self.table_places[&definition];
         self.recent_places[definition as usize % RECENT_TABLES] = place;
@@ -342,11 +363,17 @@ impl Reader {
 }
 
 #[inline(always)]
-fn change<'a>(table: &'a Arc<Table>, record: Record<Range<usize>>, bytes: &'a [u8]) -> Event<'a> {
+fn change<'a>(known: &'a Known, record: Record<Range<usize>>, bytes: &'a [u8]) -> Event<'a> {
+    let (operation, isn) = match (known.partition, record.operation) {
+        (None, operation) => (operation, record.isn),
+        // The other partitions keep their records.
+        (Some(_), Operation::Truncate) => (Operation::Reload, record.isn),
+        (Some(number), operation) => (operation, Partition::join(number, record.isn)),
+    };
     Event::Change(Change {
-        table,
-        operation: record.operation,
-        isn: record.isn,
+        table: &known.table,
+        operation,
+        isn,
         before: record.before.map(|range| &bytes[range]),
         after: record.after.map(|range| &bytes[range]),
     })

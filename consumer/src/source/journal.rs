@@ -1,5 +1,6 @@
 //! `journal:DIR`: a host that is known by its journal alone.
 
+mod partitions;
 mod scan;
 
 use std::path::{Path, PathBuf};
@@ -41,6 +42,15 @@ pub(crate) fn open(dir: &Path) -> Result<Box<dyn Source>> {
     }))
 }
 
+impl JournalSource {
+    /// The current definitions, but those of secondary partitions.
+    fn primaries(&self) -> Result<Vec<Arc<Table>>> {
+        let mut tables = self.journal.tables()?;
+        tables.retain(|table| table.primary().is_none_or(|it| it == table.number));
+        Ok(tables)
+    }
+}
+
 impl Source for JournalSource {
     fn name(&self) -> &str {
         &self.name
@@ -55,14 +65,14 @@ impl Source for JournalSource {
     }
 
     fn tables(&mut self) -> Result<Vec<Arc<Table>>> {
-        let mut tables = self.journal.tables()?;
+        let mut tables = self.primaries()?;
         leave_out_disabled(&self.journal, &mut tables, &mut Vec::new())?;
         Ok(tables)
     }
 
     fn uncovered(&mut self) -> Result<Vec<(String, String)>> {
         let mut uncovered = Vec::new();
-        leave_out_disabled(&self.journal, &mut self.journal.tables()?, &mut uncovered)?;
+        leave_out_disabled(&self.journal, &mut self.primaries()?, &mut uncovered)?;
         Ok(uncovered)
     }
 
@@ -91,6 +101,9 @@ impl Source for JournalSource {
         let Some(table) = self.tables()?.into_iter().find(|it| it.name == table) else {
             return Ok(None);
         };
+        if table.primary().is_some() {
+            return partitions::scan(&self.journal, &self.name, table).map(Some);
+        }
         let scan = OrderedScan::start(&self.journal, &self.name, table)?;
         Ok(Some(Box::new(scan)))
     }

@@ -6,8 +6,8 @@ use crate::changes::{Certainty, Entry};
 use crate::decode::Decoder;
 use crate::{Action, Changes, Result, Row, Schema, Value};
 
-/// A table, an ISN and up to two occurrences.
-type Place = (u32, [i64; 3]);
+/// A table, a partition, an ISN and up to two occurrences.
+type Place = (u32, [i64; 4]);
 
 pub(super) struct Images<D> {
     records: D,
@@ -38,7 +38,7 @@ impl<D: Decoder> Images<D> {
 
     fn place(&self, entry: &Entry, out: &Changes) -> Place {
         let schema = &self.records.schemas()[(entry.table - self.old[0].table) as usize];
-        let mut key = [0; 3];
+        let mut key = [0; 4];
         for (part, &column) in key.iter_mut().zip(&schema.key) {
             if let Value::Integer(number) = out.get(entry.row, column) {
                 *part = number;
@@ -106,9 +106,10 @@ impl<D: Decoder> Decoder for Images<D> {
             return Ok(());
         }
         self.records.delete(isn, None, out)?;
-        // The record's own row comes last, and all but its ISN is unknown.
+        // The record's own row comes last, and all but its key is unknown.
         if let Some(&Entry { row, .. }) = out.entries.last() {
-            (1..row.columns()).for_each(|column| out.set(row, column, Value::Unchanged));
+            let key = self.schemas()[0].key.len();
+            (key..row.columns()).for_each(|column| out.set(row, column, Value::Unchanged));
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ mod text;
 mod value;
 
 use tapline::fdt::{Fdt, RecordOptions};
-use tapline::{Layout, Table};
+use tapline::{Layout, Partition, Table};
 
 use super::{Decoder, Wishes};
 use crate::{Changes, Error, ErrorKind, Result, Schema};
@@ -34,20 +34,26 @@ pub(super) fn decoder_for(table: &Table, wishes: Wishes) -> Result<Box<dyn Decod
     let fdt =
         Fdt::parse_with_ddm(fdt, ddm.as_deref()).map_err(|error| invalid(error.to_string()))?;
     let options = RecordOptions::from_attributes(&table.attributes).map_err(invalid)?;
-    let plan = Plan::new(&table.name, &fdt, &options);
+    let is_partitioned = table.primary().is_some();
+    let records = FdtDecoder {
+        plan: Plan::new(&table.name, &fdt, &options, is_partitioned),
+        file,
+        is_partitioned,
+    };
     Ok(match wishes.whole {
-        true => Box::new(images::Images::new(FdtDecoder { file, plan })),
-        false => Box::new(FdtDecoder { file, plan }),
+        true => Box::new(images::Images::new(records)),
+        false => Box::new(records),
     })
 }
 
 /// The tables that a file of this name becomes: its own, and then its child tables.
 pub fn schemas(name: &str, fdt: &Fdt, options: &RecordOptions) -> Vec<Schema> {
-    Plan::new(name, fdt, options).schemas
+    Plan::new(name, fdt, options, false).schemas
 }
 
 struct FdtDecoder {
     file: String,
+    is_partitioned: bool,
     plan: Plan,
 }
 
@@ -62,22 +68,36 @@ impl FdtDecoder {
         out: &mut Changes,
         write: impl FnOnce(Rows<'_>) -> fault::Result<()>,
     ) -> Result<()> {
-        let Ok(key) = i64::try_from(isn) else {
-            let message = format!(
-                "{}, ISN {isn}: the highest ISN that a table can hold is {}",
-                self.file,
-                i64::MAX
-            );
-            return Err(Error::new(ErrorKind::Record, message));
+        let key = match self.is_partitioned {
+            true => Partition::split(isn).map(|(number, isn)| [number.into(), isn as i64]),
+            false => i64::try_from(isn).ok().map(|isn| [isn, 0]),
         };
+        let key = key.ok_or_else(|| self.too_high(isn))?;
         write(Rows::new(&self.plan, key, out)).map_err(|fault| self.explain(isn, &fault))
     }
 
     #[cold]
+    fn too_high(&self, isn: u64) -> Error {
+        let (file, most) = (&self.file, Partition::MAX_ISN);
+        let message = match self.is_partitioned {
+            true => format!("{file}: the highest ISN that a partition can hold is {most}"),
+            false => format!(
+                "{file}, ISN {isn}: the highest ISN that a table can hold is {}",
+                i64::MAX
+            ),
+        };
+        Error::new(ErrorKind::Record, message)
+    }
+
+    #[cold]
     fn explain(&self, isn: u64, fault: &Fault) -> Error {
+        let record = match Partition::split(isn).filter(|_| self.is_partitioned) {
+            Some((number, isn)) => format!("partition {number}, ISN {isn}"),
+            None => format!("ISN {isn}"),
+        };
         Error::new(
             ErrorKind::Record,
-            format!("{}, ISN {isn}, {fault}", self.file),
+            format!("{}, {record}, {fault}", self.file),
         )
         .with_next_step(
             "update or delete that record at the source, and run this again. If the definition is \

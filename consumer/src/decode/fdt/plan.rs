@@ -9,8 +9,8 @@ use super::text::Charset;
 use super::value::Kind;
 use crate::{Column, ColumnType, Schema};
 
-/// The key of a table is as many of these as it is deep.
-const KEY_NAMES: [&str; 3] = ["isn", "occurrence", "occurrence_2"];
+/// The key of a table is as many of these as it is deep. Only partitions have the first.
+const KEY_NAMES: [&str; 4] = ["file_number", "isn", "occurrence", "occurrence_2"];
 const MAX_SHORT_TEXT_BYTES: usize = 253;
 
 pub(super) struct Plan {
@@ -93,14 +93,21 @@ impl Group {
 }
 
 impl Plan {
-    pub fn new(name: &str, fdt: &Fdt, options: &RecordOptions) -> Self {
+    pub fn new(name: &str, fdt: &Fdt, options: &RecordOptions, is_partitioned: bool) -> Self {
         let mut planner = Planner {
+            key_names: &KEY_NAMES[usize::from(!is_partitioned)..],
             name,
             options,
             tables: Vec::new(),
             table_names: Names::default(),
         };
-        let mut root = planner.open_group(name.to_owned(), String::new(), 1, Occurs::Times(1));
+        let key_columns = 1 + usize::from(is_partitioned);
+        let mut root = planner.open_group(
+            name.to_owned(),
+            String::new(),
+            key_columns,
+            Occurs::Times(1),
+        );
         for item in &fdt.items {
             match item {
                 Item::Field(field) => planner.add_field(&mut root, field),
@@ -132,6 +139,7 @@ impl Plan {
 }
 
 struct Planner<'a> {
+    key_names: &'a [&'a str],
     name: &'a str,
     options: &'a RecordOptions,
     tables: Vec<(Schema, Names)>,
@@ -147,7 +155,7 @@ impl Planner<'_> {
         occurs: Occurs,
     ) -> Group {
         let mut names = Names::default();
-        let key = KEY_NAMES[..key_columns]
+        let key = self.key_names[..key_columns]
             .iter()
             .map(|&name| Column::new(names.claim(name), ColumnType::Integer));
         let schema = Schema::new(

@@ -13,8 +13,8 @@ const MAX_KEPT_BYTES: usize = 32 << 10;
 
 pub(super) struct Rows<'a> {
     plan: &'a Plan,
-    /// The ISN, and the occurrence on each level below it.
-    key: [i64; 3],
+    /// What names the record, and the occurrence on each level below it.
+    key: [i64; 4],
     out: &'a mut Changes,
     /// Where `out` has its copy of the after image, if it has one.
     kept: Option<usize>,
@@ -28,10 +28,10 @@ enum Held {
 }
 
 impl<'a> Rows<'a> {
-    pub fn new(plan: &'a Plan, isn: i64, out: &'a mut Changes) -> Self {
+    pub fn new(plan: &'a Plan, record: [i64; 2], out: &'a mut Changes) -> Self {
         Self {
             plan,
-            key: [isn, 0, 0],
+            key: [record[0], record[1], 0, 0],
             out,
             kept: None,
         }

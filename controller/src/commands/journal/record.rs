@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use std::sync::Arc;
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
-use tapline::{Change, Layout, Operation, Table, Values};
+use tapline::{Change, Layout, Operation, Partition, Table, Values};
 use tapline_consumer::decode::postgres::{self, Rows};
 use tapline_consumer::decode::{Decoder, Wishes, decoder};
 use tapline_consumer::{Changes, Value};
@@ -140,12 +140,17 @@ impl Decoders {
             })
         });
         if change.operation == Operation::Delete && before.is_none() {
-            let name = &schemas[0].columns[schemas[0].key[0]].name;
-            before = Some(Record::new(vec![Field {
-                name,
+            let key = match change.table.primary().and(Partition::split(change.isn)) {
+                Some((number, isn)) => vec![number.into(), isn],
+                None => vec![change.isn],
+            };
+            let fields = key.into_iter().zip(&schemas[0].columns);
+            let fields = fields.map(|(part, column)| Field {
+                name: &column.name,
                 is_key: true,
-                value: Value::Integer(change.isn as i64),
-            }]));
+                value: Value::Integer(part as i64),
+            });
+            before = Some(Record::new(fields.collect()));
         }
         Ok([before, after])
     }
