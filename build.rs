@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use cbindgen::Style;
+
 /// In the order of the manual.
 const SOURCES: [&str; 8] = [
     "status", "journal", "fdt", "writer", "typed", "doubt", "orders", "log",
@@ -13,15 +15,16 @@ fn main() {
     // A thread of the library may be running when the host calls `dlclose`.
     println!("cargo::rustc-link-arg=-Wl,-z,nodelete");
 
-    generate("tapline", "manual", &SOURCES);
-    generate("tapline_exit", "exit_manual", &["exit"]);
+    generate("tapline", "manual", &SOURCES, Style::Type);
+    // One of its structs names itself, and so needs a tag.
+    generate("tapline_exit", "exit_manual", &["exit"], Style::Both);
 }
 
-fn generate(name: &str, manual: &str, sources: &[&str]) {
+fn generate(name: &str, manual: &str, sources: &[&str], style: Style) {
     let manual = std::fs::read_to_string(format!("src/ffi/{manual}.h")).expect("read the manual");
     let config = cbindgen::Config {
         language: cbindgen::Language::C,
-        style: cbindgen::Style::Type,
+        style,
         documentation_style: cbindgen::DocumentationStyle::C,
         header: Some(manual),
         include_guard: Some(format!("{}_H", name.to_uppercase())),

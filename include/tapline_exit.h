@@ -108,7 +108,7 @@
  */
 #define TAPLINE_EXIT_BLOB 5
 
-typedef struct {
+typedef struct tapline_exit_transaction {
   /*
    Its position in the journal, as `tapline journal show` prints it. The same position is the
    same transaction, seen again.
@@ -124,7 +124,7 @@ typedef struct {
   const char *user;
 } tapline_exit_transaction;
 
-typedef struct {
+typedef struct tapline_exit_column {
   const char *name;
   /*
    1 if it is in the key, else 0.
@@ -135,14 +135,14 @@ typedef struct {
 /*
  A target table. Its columns may be others at the next change.
  */
-typedef struct {
+typedef struct tapline_exit_table {
   const char *name;
   const char *source_table;
-  const tapline_exit_column *columns;
+  const struct tapline_exit_column *columns;
   size_t column_count;
 } tapline_exit_table;
 
-typedef struct {
+typedef struct tapline_exit_value {
   uint32_t kind;
   int64_t integer;
   double real;
@@ -154,24 +154,27 @@ typedef struct {
  One change to one row. `get`, `set` and `emit` return 0, or -1 after a mistake such as a column
  that does not exist. The consumer then stops, and names the mistake.
  */
-typedef struct {
-  const tapline_exit_table *table;
+typedef struct tapline_exit_change {
+  const struct tapline_exit_table *table;
   uint32_t operation;
   /*
    Reads a value. Its bytes are valid until tapline_exit_on_change returns.
    */
-  int (*get)(tapline_exit_change *change, uint32_t side, size_t column, tapline_exit_value *value);
+  int (*get)(struct tapline_exit_change *change,
+             uint32_t side,
+             size_t column,
+             struct tapline_exit_value *value);
   /*
    Alters a value. The column must be able to hold it exactly.
    */
-  int (*set)(tapline_exit_change *change,
+  int (*set)(struct tapline_exit_change *change,
              uint32_t side,
              size_t column,
-             const tapline_exit_value *value);
+             const struct tapline_exit_value *value);
   /*
    Passes on a copy of the change as it is now. To multiply a row: emit, set another key, keep.
    */
-  int (*emit)(tapline_exit_change *change);
+  int (*emit)(struct tapline_exit_change *change);
 } tapline_exit_change;
 
 #ifdef __cplusplus
@@ -197,14 +200,16 @@ extern int tapline_exit_open(const char *argument, void **state, const char **me
  `verify`, belong to no transaction.
  */
 extern int tapline_exit_on_begin(void *state,
-                                 const tapline_exit_transaction *transaction,
+                                 const struct tapline_exit_transaction *transaction,
                                  const char **message);
 
 /*
  Required. Returns TAPLINE_EXIT_KEEP, TAPLINE_EXIT_DROP or TAPLINE_EXIT_STOP. It is not told
  when a table is emptied.
  */
-extern int tapline_exit_on_change(void *state, tapline_exit_change *change, const char **message);
+extern int tapline_exit_on_change(void *state,
+                                  struct tapline_exit_change *change,
+                                  const char **message);
 
 /*
  Optional. Comes after the last change of a transaction, and before the target commits it.

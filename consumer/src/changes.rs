@@ -53,6 +53,14 @@ pub(crate) struct Entry {
     pub old: Row,
 }
 
+/// How much [`Changes`] held at some time.
+#[derive(Clone, Copy)]
+pub(crate) struct Mark {
+    cells: usize,
+    bytes: usize,
+    entries: usize,
+}
+
 #[derive(Clone, Copy, Debug)]
 enum Cell {
     Null,
@@ -312,7 +320,61 @@ impl Changes {
     }
 
     #[inline]
-    fn push(&mut self, table: usize, action: Action, old: Row, row: Row) {
+    pub(crate) fn first_table(&self) -> u32 {
+        self.first_table
+    }
+
+    /// Gives a column the value of another. What `from` is too short for is NULL.
+    #[inline(always)]
+    pub(crate) fn copy(&mut self, from: Row, from_column: usize, row: Row, column: usize) {
+        if from_column < from.columns() {
+            self.cells[row.cell(column)] = self.cells[from.cell(from_column)];
+        }
+    }
+
+    #[inline]
+    pub(crate) fn mark(&self) -> Mark {
+        Mark {
+            cells: self.cells.len(),
+            bytes: self.bytes.len(),
+            entries: self.entries.len(),
+        }
+    }
+
+    /// Takes back what was emitted since, numbered as its decoder's tables. The rows stay valid.
+    #[inline]
+    pub(crate) fn take_since(&mut self, mark: Mark, taken: &mut Vec<Entry>) {
+        taken.clear();
+        taken.extend(self.entries[mark.entries..].iter().map(|&entry| Entry {
+            table: entry.table - self.first_table,
+            ..entry
+        }));
+        self.entries.truncate(mark.entries);
+    }
+
+    /// Frees the rows that were made since and not emitted, where that takes no search.
+    #[inline]
+    pub(crate) fn tidy_since(&mut self, mark: Mark) {
+        match &mut self.entries[mark.entries..] {
+            [] => {
+                self.cells.truncate(mark.cells);
+                self.bytes.truncate(mark.bytes);
+            }
+            [Entry { old, row, .. }] if old == row => {
+                let first = row.first as usize;
+                self.cells
+                    .copy_within(first..first + row.columns(), mark.cells);
+                self.cells.truncate(mark.cells + row.columns());
+                row.first = mark.cells as u32;
+                *old = *row;
+            }
+            _ => {}
+        }
+    }
+
+    /// Records an action as it is, whatever the certainty.
+    #[inline]
+    pub(crate) fn push(&mut self, table: usize, action: Action, old: Row, row: Row) {
         self.entries.push(Entry {
             table: self.first_table + table as u32,
             action,

@@ -44,6 +44,10 @@ pub enum ErrorKind {
     Narrow,
     /// The target holds transactions that the source has lost.
     SourceRewound,
+    /// A change leaves out a value that a mapping needs.
+    Incomplete,
+    /// A user exit has stopped the consumer.
+    Exit,
     /// Changes are missing, and the source offers no scan to reload from.
     Gap,
 }

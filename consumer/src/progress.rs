@@ -78,6 +78,8 @@ pub enum Reason {
     Requested,
     /// The source has rewritten it.
     Rewritten,
+    /// An update left out a value that its mapping needs.
+    Incomplete,
     /// A partition with rows has come or gone.
     Partitions,
     /// An update or a delete does not say which row it changed.
@@ -260,6 +262,7 @@ impl Display for Reason {
             Self::Redefined => "its definition has changed",
             Self::Requested => "it changed behind capture",
             Self::Rewritten => "the source has rewritten it",
+            Self::Incomplete => "an update left out a large value that its mapping needs",
             Self::Partitions => "a partition was attached, detached, dropped or truncated",
             Self::NoIdentity => "an update or a delete does not say which row it changed",
             Self::Stale => "the target's copy was not kept up",

@@ -110,7 +110,7 @@ pub enum Create {
     /// A missing table is made. One that exists keeps its definition.
     #[default]
     IfMissing,
-    /// A table is made anew whenever it is loaded.
+    /// Besides, a table that tapline did not make is dropped and made anew, whatever it holds.
     Replace,
     /// A missing table is an error.
     Never,

@@ -80,6 +80,8 @@ pub enum ColumnType {
     Instant,
     /// The source's own type name. Each value has a type of its own, which may be any.
     Declared(String),
+    /// A type that a mapping gives. All values are of it already.
+    Chosen(crate::target::Form),
     /// A PostgreSQL source's type, whose values pass to a PostgreSQL target as they are.
     Postgres(Arc<PostgresType>),
 }
@@ -99,6 +101,12 @@ pub struct Hints {
     pub declared_key: Vec<usize>,
     /// What the table is for on the target.
     pub role: crate::Role,
+    /// Differs whenever a mapping or an exit may make other rows of the same records.
+    pub mapping: Option<u64>,
+    /// When the target makes the table.
+    pub create: crate::Create,
+    /// The table is not made while the source's is empty.
+    pub defer_empty: bool,
 }
 
 /// What identifies the rows of a SQLite table.

@@ -1,9 +1,6 @@
 //! Which of a source's tables are wanted.
 
-use std::sync::Arc;
-
-use tapline::Table;
-
+use crate::source::Source;
 use crate::{Error, ErrorKind, Result};
 
 /// How many table names an error lists.
@@ -25,13 +22,19 @@ impl Selection {
         self.0.is_empty() || self.0.iter().any(|pattern| matches(pattern, name))
     }
 
-    /// Refuses a pattern that matches no table, since it is most likely a slip.
-    pub fn check(&self, tables: &[Arc<Table>]) -> Result<()> {
-        let unmatched = |pattern: &&String| !tables.iter().any(|t| matches(pattern, &t.name));
+    /// Whether a table is a secondary partition of one that is wanted.
+    pub(crate) fn includes_primary_of(&self, name: &str, source: &mut dyn Source) -> Result<bool> {
+        let mut partitions = source.partitions()?.into_iter();
+        Ok(partitions.any(|(secondary, primary)| secondary == name && self.includes(&primary)))
+    }
+
+    /// Refuses a pattern that matches none of the tables, since it is most likely a slip.
+    pub fn check(&self, tables: &[String]) -> Result<(), (&str, Error)> {
+        let unmatched = |pattern: &&String| !tables.iter().any(|name| matches(pattern, name));
         let Some(pattern) = self.0.iter().find(unmatched) else {
             return Ok(());
         };
-        let mut names: Vec<&str> = tables.iter().map(|table| table.name.as_str()).collect();
+        let mut names: Vec<&str> = tables.iter().map(String::as_str).collect();
         if names.len() > LISTED_NAMES {
             names.truncate(LISTED_NAMES);
             names.push("...");
@@ -41,8 +44,15 @@ impl Selection {
             names => format!("choose among {}", names.join(", ")),
         };
         let message = format!("no captured table matches {pattern:?}");
-        Err(Error::new(ErrorKind::Invalid, message).with_next_step(next_step))
+        let error = Error::new(ErrorKind::Invalid, message);
+        Err((pattern, error.with_next_step(next_step)))
     }
+}
+
+/// Whether a name, in which no character is a wildcard, is that of a table.
+pub(crate) fn names(given: &str, table: &str) -> bool {
+    let is_it = |given: &str| given.eq_ignore_ascii_case(table);
+    is_it(given) || !table.contains('.') && given.strip_prefix("public.").is_some_and(is_it)
 }
 
 /// A name without a schema is in PostgreSQL's default one, which a pattern may spell out.

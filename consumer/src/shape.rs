@@ -58,6 +58,9 @@ impl Parts {
         if let Some(generation) = &hints.generation {
             let _ = write!(table, " generation {generation}");
         }
+        if let Some(mapping) = hints.mapping {
+            let _ = write!(table, " mapping {mapping:016x}");
+        }
         let is_hidden = hints.sqlite == Some(Storage::HiddenRowid);
         Self {
             table,
@@ -90,6 +93,7 @@ impl ColumnPart {
             ColumnType::Time => "time".into(),
             ColumnType::Timestamp => "timestamp".into(),
             ColumnType::Instant => "instant".into(),
+            ColumnType::Chosen(form) => format!("chosen {form}"),
             ColumnType::Declared(name) => format!("declared {name}"),
             ColumnType::Postgres(kind) => format!("postgres {}", kind.signature()),
         };
@@ -128,6 +132,12 @@ impl Shape {
     /// Whether its key is a SQLite table's hidden rowid.
     pub fn has_rowid(&self) -> bool {
         self.parts().is_some_and(|parts| parts.rowid.is_some())
+    }
+
+    /// Whether a mapping or an exit has a say in its rows.
+    pub(crate) fn is_mapped(&self) -> bool {
+        self.parts()
+            .is_some_and(|parts| parts.table.contains(" mapping "))
     }
 
     /// The source's number for the table, where that survives a rename.

@@ -254,7 +254,12 @@ impl Resolver {
         }) {
             Ok(()) => self.large = Some(work),
             Err(failure) => {
-                return Err(self.give_up_large(failure.into(), work.position, work.asides, applier));
+                return Err(self.give_up_large(
+                    failure.into(),
+                    work.position,
+                    work.asides,
+                    applier,
+                ));
             }
         }
         Ok(())

@@ -20,5 +20,5 @@ pub(crate) use notes::{Notes, is_loaded, last_key};
 pub(crate) use queue::queue_change;
 pub use role::{Derivation, Role};
 pub(crate) use role::{
-    concerns, derives_from, mark, may_derive, refusal_to_empty, state_name, strategies,
+    derives_from, is_declared_a_queue, mark, may_derive, refusal_to_empty, state_name, strategies,
 };

@@ -70,11 +70,6 @@ impl Role {
     }
 }
 
-/// Whether a table that has no mapping must be [marked](mark) all the same.
-pub(crate) fn concerns(request: &Request, table: &Table) -> bool {
-    request.strategy != Strategy::Mirror || is_declared_a_queue(table)
-}
-
 /// Whether any of a request's tables may be derived. A host may declare any table a queue.
 pub(crate) fn may_derive(request: &Request) -> bool {
     request.kind != Kind::Copy
@@ -115,7 +110,7 @@ pub(crate) fn refusal_to_empty(schema: &Schema, held: Option<&Shape>) -> Option<
     )
 }
 
-fn is_declared_a_queue(table: &Table) -> bool {
+pub(crate) fn is_declared_a_queue(table: &Table) -> bool {
     table.attribute("queue") == Some("1")
 }
 

@@ -46,7 +46,7 @@ impl Feed<'_> {
         }
         let in_use = self.tables.all[index].versions.last();
         if !in_use.is_some_and(|version| Arc::ptr_eq(&version.definition, change.table))
-            && !self.adopt(index, change.table)?
+            && !self.adopt(index, change.table, change.after.is_some())?
         {
             return Ok(());
         }
@@ -91,9 +91,26 @@ impl Feed<'_> {
         }
     }
 
+    /// The same for a table whose updates tell too little for its mapping.
+    pub(super) fn advise_whole_rows(&mut self, index: usize, definition: &Table) {
+        if let Some(source) = self.tables.all[index].source {
+            let mut advised = definition.clone();
+            let statement = crate::map::whole_rows_advice(definition);
+            advised
+                .attributes
+                .extend(statement.map(|it| ("advice".into(), it)));
+            self.pass_on_advice(source, &advised);
+        }
+    }
+
     /// Makes a definition the one in use, and tells whether its changes can be applied now.
     #[cold]
-    pub(super) fn adopt(&mut self, index: usize, definition: &Arc<Table>) -> Result<bool> {
+    pub(super) fn adopt(
+        &mut self,
+        index: usize,
+        definition: &Arc<Table>,
+        has_rows: bool,
+    ) -> Result<bool> {
         if self.tables.is_twin(index) {
             return self.adopt_derived(index, definition);
         }
@@ -111,6 +128,11 @@ impl Feed<'_> {
         }
         let decoder = self.tables.decoder(index, definition)?;
         let schemas = decoder.schemas();
+        let is_deferred = schemas.iter().all(|it| it.hints.defer_empty);
+        let is_quiet = !has_rows && !self.tables.served(index).loads;
+        if is_deferred && is_quiet && self.tables.all[index].held.is_empty() {
+            return Ok(false);
+        }
         if !self.follow_definition(index, schemas)? {
             return Ok(false);
         }

@@ -78,6 +78,7 @@ impl Feed<'_> {
             let request = mapper.request();
             self.tables.requests.push(Served {
                 mapper: mapper.clone(),
+                exit: mapper.boundaries(&self.progress),
                 loads: self.offers_scan && request.kind != Kind::Changes,
                 certainty: match request.kind {
                     Kind::Changes => Certainty::MayLack,

@@ -361,6 +361,7 @@ impl<'a> Feed<'a> {
         if self.derived.is_wanted {
             self.derived.stamp.begin(transaction);
         }
+        self.tables.exits().for_each(|exit| exit.begin(transaction));
         self.transaction = Transaction {
             token: transaction.token,
             commit_time: transaction.commit_time,
@@ -371,6 +372,7 @@ impl<'a> Feed<'a> {
 
     #[inline]
     fn end_transaction(&mut self, position: Position) -> Result<()> {
+        self.tables.exits().try_for_each(|exit| exit.end())?;
         self.position = position;
         self.records_read += 1;
         // A source that has lost nothing but fences has lost nothing.

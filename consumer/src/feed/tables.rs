@@ -15,6 +15,7 @@ use crate::{Error, ErrorKind, Kind, Mapper, Reason, Result, Schema};
 /// A request, as this session serves it.
 pub(super) struct Served {
     pub mapper: Mapper,
+    pub exit: Option<crate::map::Boundaries>,
     /// Whether its tables can be made right by a load.
     pub loads: bool,
     pub certainty: Certainty,
@@ -225,6 +226,11 @@ impl Tables {
             self.sources[source].followed.push(index);
         }
         index
+    }
+
+    #[inline]
+    pub fn exits(&self) -> impl Iterator<Item = &crate::map::Boundaries> {
+        self.requests.iter().filter_map(|it| it.exit.as_ref())
     }
 
     pub fn served(&self, index: usize) -> &Served {

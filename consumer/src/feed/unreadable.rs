@@ -10,7 +10,7 @@ use tapline::{Change, Operation, Position};
 use super::Feed;
 use crate::changes::Certainty;
 use crate::decode::decode;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Reason, Result};
 
 /// With more, the definition is what is wrong, and only a reload or a truncation helps.
 const MAX_RECORDS: usize = 100_000;
@@ -75,7 +75,12 @@ impl Feed<'_> {
     #[cold]
     fn note_unreadable(&mut self, index: usize, change: &Change<'_>, error: Error) -> Result<()> {
         let error = error.at(format_args!("in the transaction at {}", self.position));
-        if !matches!(change.table.layout, tapline::Layout::Fdt { .. }) {
+        if error.kind() == ErrorKind::Incomplete && self.tables.served(index).loads {
+            self.advise_whole_rows(index, change.table);
+            return self.reload(index, Reason::Incomplete);
+        }
+        let is_fdt = matches!(change.table.layout, tapline::Layout::Fdt { .. });
+        if !is_fdt || error.kind() != ErrorKind::Record {
             return Err(error);
         }
         let unreadable = &mut self.tables.all[index].unreadable;

@@ -59,7 +59,9 @@ impl Feed<'_> {
         self.tables.all[index].state = State::CatchingUp(now);
         self.must_reconcile = true;
         // Only a table on the target can remember where it began.
-        definition.map_or(Ok(()), |definition| self.adopt(index, definition).map(drop))
+        definition.map_or(Ok(()), |definition| {
+            self.adopt(index, definition, false).map(drop)
+        })
     }
 
     pub(super) fn pass_gap(&mut self, gap: &Gap) -> Result<()> {
@@ -145,7 +147,7 @@ impl Feed<'_> {
                 let table = &self.tables.all[index];
                 let is_quiet = table.state == State::Replicating && table.held.is_empty();
                 if is_quiet && !self.tables.served(index).loads {
-                    self.adopt(index, &definition)?;
+                    self.adopt(index, &definition, false)?;
                 }
             }
         }

@@ -128,6 +128,12 @@ impl<'a> Worker<'a> {
             };
             self.drop_stages();
             let error = match setback {
+                Setback::Error(error)
+                    if error.kind() == ErrorKind::Incomplete && unnamed_changes < TRIES =>
+                {
+                    (unnamed_changes, reason) = (unnamed_changes + 1, Some(Reason::Incomplete));
+                    continue;
+                }
                 Setback::Void(Reason::NoIdentity) if unnamed_changes == TRIES => {
                     outrun(&request.table)
                 }
@@ -208,6 +214,8 @@ impl<'a> Worker<'a> {
         if !request.is_checked {
             connection.lock().check(&claims, scan.schemas())?;
         }
+        let is_missing = |schema| matches!(connection.lock().forms(schema), Ok(None));
+        let may_defer = (scan.schemas().iter()).all(|it| it.hints.defer_empty && is_missing(it));
         let fill = Fill {
             session,
             queue: self.queue,
@@ -218,6 +226,20 @@ impl<'a> Worker<'a> {
         let span = fill.run(&mut scan, &mut self.stages)?;
         let (definition, records) = (Arc::clone(scan.table()), scan.records());
         drop(scan);
+
+        // Its first row makes the stream ask for it again.
+        if may_defer && records == 0 {
+            self.drop_stages();
+            let pause = self.meet(span.end)?;
+            Replay::check_absent(session, name, span.start, pause.checkpoint.position)?;
+            self.pause = Some(pause);
+            let (number, held) = (definition.number, Vec::new());
+            return Ok(Outcome::Loaded {
+                number,
+                records,
+                held,
+            });
+        }
 
         // From here on the span holds nothing undecided, and the stream's last writes to the table
         // are committed.

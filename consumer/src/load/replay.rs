@@ -8,6 +8,7 @@ use super::job::{Attempt, Setback};
 use crate::changes::Certainty;
 use crate::decode::{Decoder, Wishes, decode};
 use crate::error::stopped;
+use crate::map::Boundaries;
 use crate::plan::{Batch, Planner};
 use crate::session::Session;
 use crate::target::{Destination, Transaction};
@@ -54,7 +55,7 @@ impl<'a> Replay<'a> {
         from: Position,
         to: Position,
     ) -> Attempt<()> {
-        each_change(session, from, to, |change| {
+        each_change(session, None, from, to, |change| {
             match change.table.name == table {
                 true => Err(Setback::Void(Reason::Redefined)),
                 false => Ok(()),
@@ -87,7 +88,8 @@ impl<'a> Replay<'a> {
         end: Position,
         certainty: Certainty,
     ) -> Attempt<()> {
-        each_change(self.session, self.position, end, |change| {
+        let exit = self.mapper.boundaries(&self.session.progress);
+        each_change(self.session, exit, self.position, end, |change| {
             self.take(change, certainty)?;
             if self.batch.changes.size_bytes() >= BATCH_BYTES {
                 self.write(target)?;
@@ -141,6 +143,7 @@ impl<'a> Replay<'a> {
 /// Passes on the changes of the transactions after `from`, up to `to`.
 fn each_change(
     session: &Session,
+    exit: Option<Boundaries>,
     from: Position,
     to: Position,
     mut take: impl FnMut(&Change<'_>) -> Attempt<()>,
@@ -152,13 +155,14 @@ fn each_change(
     loop {
         match reader.next()? {
             Some(Event::Begin(transaction)) if transaction.position > to => return Ok(()),
+            Some(Event::Begin(transaction)) => exit.iter().for_each(|it| it.begin(&transaction)),
             Some(Event::Change(change)) => take(&change)?,
+            Some(Event::End(_)) => exit.iter().try_for_each(Boundaries::end)?,
             Some(Event::Gap(gap)) if gap.position > to => return Ok(()),
             // The stream meets it too, and ends the session.
             Some(Event::Gap(_)) => {
                 session.stop.wait_for(std::future::pending::<()>());
             }
-            Some(_) => {}
             None => {
                 if reader.position() >= to {
                     return Ok(());

@@ -1,12 +1,35 @@
 //! The mapping stage: between a source's rows and the tables that a request makes of them.
+//!
+//! Each mapping of a table is a `Route`. Its decoder is the source's own, then a `Branch` if rows
+//! or names change, and then the user exit if there is one. A `Fan` joins the routes of one table.
 
+mod branch;
+mod exit;
+mod expression;
+mod fan;
+mod layout;
+mod memory;
+mod output;
+mod partitions;
+mod route;
+mod rules;
+mod withheld;
+
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use tapline::Table;
 
 use crate::decode::{self, Decoder, Wishes};
 use crate::selection::Selection;
-use crate::{Request, Result};
+use crate::{Error, ErrorKind, Progress, Request, Result};
+use exit::Library;
+pub(crate) use exit::{Boundaries, ExitWork};
+use fan::Fan;
+use memory::Memory;
+pub(crate) use route::Route;
+use rules::Rules;
+pub(crate) use withheld::whole_rows_advice;
 
 /// A request, made ready for use. Changes, loads and `verify` all get their decoders from it.
 #[derive(Clone, Debug)]
@@ -16,14 +39,27 @@ pub struct Mapper(Arc<Prepared>);
 struct Prepared {
     request: Request,
     selection: Selection,
+    rules: Vec<Rules>,
+    exit: Option<Arc<Library>>,
+    memory: Memory,
 }
 
 impl Mapper {
     /// Parses the request's expressions and loads its user exit.
     pub fn new(request: &Request) -> Result<Self> {
+        if (request.schema.as_ref()).is_some_and(|it| it.is_empty() || it.contains('.')) {
+            let error = Error::new(ErrorKind::Invalid, "a schema's name is empty or has a dot");
+            return Err(error.of_setting(request.setting("schema")));
+        }
+        let rules = (0..request.mappings.len()).map(|place| Rules::new(request, place));
+        let rules = rules.collect::<Result<_>>()?;
+        let exit = request.exit.as_ref().map(Library::load).transpose();
         Ok(Self(Arc::new(Prepared {
             request: request.clone(),
             selection: Selection::new(&request.tables),
+            rules,
+            exit: exit.map_err(|error| error.of_setting(request.setting("exit")))?,
+            memory: Memory::default(),
         })))
     }
 
@@ -32,19 +68,138 @@ impl Mapper {
         &self.0.request
     }
 
-    /// Whether the request takes a source table.
+    /// Whether the request takes a source table, or any partition of it.
     pub fn includes(&self, table: &Table) -> bool {
-        self.0.selection.includes(&table.name)
+        let mut files = self.files(table).into_iter();
+        files.any(|(name, _)| self.0.selection.includes(&name))
+    }
+
+    /// The names by which the request can select a table, each with the partition that it means.
+    fn files(&self, table: &Table) -> Vec<(String, Option<u32>)> {
+        if self.request().all_partitions || table.primary().is_none() {
+            return vec![(table.name.clone(), None)];
+        }
+        let local = table.partitions().filter(|it| !it.is_remote);
+        local.map(|it| (it.name, Some(it.number))).collect()
     }
 
     /// Refuses patterns and mappings that fit none of the source's tables.
     pub fn check(&self, tables: &[Arc<Table>]) -> Result<()> {
-        let of_tables = |error: crate::Error| error.of_setting(self.request().setting("tables"));
-        self.0.selection.check(tables).map_err(of_tables)
+        let Prepared {
+            request,
+            selection,
+            rules,
+            ..
+        } = &*self.0;
+        for table in tables.iter().filter(|_| request.all_partitions) {
+            for secondary in table.partitions().filter(|it| it.number != table.number) {
+                self.refuse_secondary(
+                    &secondary.name,
+                    &table.name,
+                    ", or set all_partitions = false",
+                )?;
+            }
+        }
+        let files = tables.iter().flat_map(|table| self.files(table));
+        let names = Vec::from_iter(files.map(|(name, _)| name));
+        selection.check(&names).map_err(|(pattern, error)| {
+            let entry = Some(pattern.to_owned());
+            error.of_setting(crate::Setting {
+                entry,
+                ..request.setting("tables")
+            })
+        })?;
+        for rules in rules {
+            let selected = || names.iter().filter(|name| selection.includes(name));
+            if selected().any(|name| rules.is_for(name)) || self.is_for_a_child(rules, tables)? {
+                continue;
+            }
+            return Err(match names.iter().any(|name| rules.is_for(name)) {
+                true => rules
+                    .fault("table", None, "the request does not select that table")
+                    .with_next_step("add it to `tables`, or remove the mapping"),
+                false => rules
+                    .fault("table", None, "the source captures no such table")
+                    .with_next_step("correct the name, or remove the mapping"),
+            });
+        }
+        Ok(())
+    }
+
+    fn is_for_a_child(&self, rules: &Rules, tables: &[Arc<Table>]) -> Result<bool> {
+        let wanted = rules.given.table.to_lowercase();
+        for table in tables {
+            for (name, _) in self.files(table) {
+                if self.0.selection.includes(&name) && wanted.starts_with(&name.to_lowercase()) {
+                    let file = decode::decoder(
+                        &Table {
+                            name,
+                            ..Table::clone(table)
+                        },
+                        Wishes::default(),
+                    )?;
+                    if file.schemas()[1..].iter().any(|it| rules.is_for(&it.name)) {
+                        return Ok(true);
+                    }
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    /// The ways in which a table goes to the target.
+    pub(crate) fn routes(&self, table: &Table) -> Vec<Route> {
+        let (mut routes, mut files) = (Vec::new(), self.files(table));
+        files.retain(|(name, partition)| partition.is_none() || self.0.selection.includes(name));
+        for (name, partition) in files {
+            let rules = self.0.rules.iter().enumerate();
+            let mappings = rules
+                .filter(|(_, it)| it.is_for(&name))
+                .map(|(index, _)| Some(index));
+            let mut mappings = Vec::from_iter(mappings);
+            if mappings.is_empty() {
+                mappings.push(None);
+            }
+            routes.extend(mappings.into_iter().map(|mapping| Route {
+                mapper: self.clone(),
+                name: name.clone(),
+                partition,
+                mapping,
+            }));
+        }
+        routes
     }
 
     /// The decoder that turns a table's records into rows of the request's target tables.
     pub fn decoder(&self, table: &Table, wishes: Wishes) -> Result<Box<dyn Decoder>> {
-        decode::decoder(table, wishes)
+        let (routes, rules) = (self.routes(table), &self.0.rules);
+        let mapping = routes.iter().find_map(|route| route.mapping);
+        self.0.memory.check_table(rules, table, mapping)?;
+        let (mut branches, mut names) = (Vec::new(), HashSet::new());
+        for route in &routes {
+            let branch = route.decoder(table, wishes)?;
+            let mut shown = branch
+                .schemas()
+                .iter()
+                .map(|it| it.hints.role.shown_name(&it.name));
+            if let Some(twin) = shown.find(|name| !names.insert(name.to_lowercase())) {
+                let cause = format!("two mappings would fill the target's table {twin:?}");
+                let error = match route.mapping {
+                    Some(index) => rules[index].fault("target", None, cause),
+                    None => Error::new(ErrorKind::Invalid, cause),
+                };
+                return Err(error.with_next_step("give each a `target` of its own"));
+            }
+            branches.push(branch);
+        }
+        Ok(Fan::of(branches))
+    }
+
+    /// What tells the request's exit of transactions, for the decoders that this thread uses.
+    /// From here on the exit's calls are counted in `progress`.
+    pub(crate) fn boundaries(&self, progress: &Progress) -> Option<Boundaries> {
+        let library = self.0.exit.as_ref()?;
+        library.count_in(progress.meter.exits());
+        Boundaries::of(library)
     }
 }

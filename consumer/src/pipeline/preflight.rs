@@ -56,6 +56,10 @@ pub fn check(
             let holdings = target.open(source.name(), source.journal().id())?;
             let (tables, uncovered) = (source.tables()?, source.uncovered()?);
             let offers_scan = source.offers_scan();
+            for mapper in &requests {
+                mapper.check_partitions(&tables, &mut *source)?;
+                mapper.check_withheld(&tables, &mut *source, &holdings)?;
+            }
             (
                 holdings,
                 Preflight::new(tables, uncovered, offers_scan, options),
@@ -79,6 +83,9 @@ impl Consumer {
         for mapper in &self.requests {
             let is_due = self.memory.first_journal.is_none()
                 || !source.offers_scan() && mapper.request().kind == Kind::Copy;
+            if is_due && !stopped.contains(&mapper.request().name) {
+                mapper.check_partitions(&preflight.tables, source)?;
+            }
             if is_due
                 && !stopped.contains(&mapper.request().name)
                 && preflight.check_request(mapper, holdings).is_err()

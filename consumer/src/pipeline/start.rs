@@ -268,7 +268,8 @@ impl Consumer {
         }
         let known = std::mem::replace(&mut self.memory.uncovered, source.uncovered()?);
         for (table, reason) in self.memory.uncovered.iter().filter(|u| !known.contains(u)) {
-            if self.selection().includes(table) {
+            let selection = self.selection();
+            if selection.includes(table) || selection.includes_primary_of(table, source)? {
                 let (table, reason) = (table.clone(), reason.clone());
                 self.progress.report(Event::Uncovered { table, reason });
             }

@@ -107,7 +107,12 @@ pub(super) fn leave_out_disabled(
     uncovered: &mut Vec<(String, String)>,
 ) -> Result<()> {
     let off = journal.uncaptured()?;
-    let disabled = tables.extract_if(.., |table| off.contains(&table.number));
+    let disabled = tables.extract_if(.., |table| {
+        // A table that lacks the changes to one partition is not covered either.
+        let local = table.partitions().filter(|it| !it.is_remote);
+        let mut numbers = local.map(|it| it.number).chain([table.number]);
+        numbers.any(|number| off.contains(&number))
+    });
     uncovered.extend(disabled.map(|table| (table.name.clone(), DISABLED.to_owned())));
     Ok(())
 }

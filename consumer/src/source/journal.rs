@@ -71,9 +71,18 @@ impl Source for JournalSource {
     }
 
     fn uncovered(&mut self) -> Result<Vec<(String, String)>> {
-        let mut uncovered = Vec::new();
-        leave_out_disabled(&self.journal, &mut self.primaries()?, &mut uncovered)?;
+        let mut tables = self.primaries()?;
+        let mut uncovered = partitions::remote(&tables);
+        leave_out_disabled(&self.journal, &mut tables, &mut uncovered)?;
         Ok(uncovered)
+    }
+
+    fn partitions(&mut self) -> Result<Vec<(String, String)>> {
+        let secondaries = |table: &Arc<Table>| {
+            let others = table.partitions().filter(|it| it.number != table.number);
+            Vec::from_iter(others.map(|it| (it.name, table.name.clone())))
+        };
+        Ok(self.primaries()?.iter().flat_map(secondaries).collect())
     }
 
     /// A definition or a return of capture takes effect just after its transaction, so a scan

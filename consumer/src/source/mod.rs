@@ -36,6 +36,17 @@ pub trait Source: Send {
         Ok(Vec::new())
     }
 
+    /// The name of each secondary partition, with that of its primary.
+    fn partitions(&mut self) -> Result<Vec<(String, String)>> {
+        Ok(Vec::new())
+    }
+
+    /// The tables whose updates are known to leave large values out, each with the columns that
+    /// can hold such values.
+    fn withheld(&mut self) -> Result<Vec<(String, Vec<String>)>> {
+        Ok(Vec::new())
+    }
+
     /// The names of the tables that are not captured only because they are new or were rebuilt.
     fn unarmed(&mut self) -> Result<Vec<String>> {
         Ok(Vec::new())

@@ -2,10 +2,12 @@
 
 use std::cell::Cell;
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::{PolicyWork, Pulse, QueueWork, Statistics, TableSlot, TableStatistics, Work};
+use crate::map::ExitWork;
 use crate::plan::{Batch, Step, Tally};
 use crate::target::Checkpoint;
 
@@ -31,6 +33,7 @@ struct State {
     slots: HashMap<(String, String), TableSlot>,
     queue: QueueWork,
     policies: PolicyWork,
+    exits: Arc<ExitWork>,
     in_flight: u64,
     events_in_flight: u64,
     most_events_in_flight: u64,
@@ -58,6 +61,7 @@ impl Default for Meter {
             slots: HashMap::new(),
             queue: QueueWork::default(),
             policies: PolicyWork::default(),
+            exits: Arc::default(),
             in_flight: 0,
             events_in_flight: 0,
             most_events_in_flight: 0,
@@ -92,9 +96,18 @@ impl Meter {
             loaders: state.loaders.clone(),
             tables: state.tables.clone(),
             queue: state.queue,
-            policies: state.policies,
+            policies: PolicyWork {
+                exit_calls: state.exits.calls.load(Relaxed),
+                exit_microseconds: state.exits.nanoseconds.load(Relaxed) / 1000,
+                ..state.policies
+            },
             transactions_in_flight: state.in_flight,
         }
+    }
+
+    /// Where exits count their calls, which they do with no lock.
+    pub fn exits(&self) -> Arc<ExitWork> {
+        Arc::clone(&self.lock().exits)
     }
 
     pub fn pulse(&self) -> Pulse {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use tapline::JournalId;
 
-use crate::{Error, ErrorKind};
+use crate::{Create, Error, ErrorKind, Result, Schema};
 
 /// A source is known by its journal, so that it may move, or else by its URL, so that a new journal
 /// is noticed.
@@ -39,6 +39,19 @@ pub(super) fn occupied(table: &str, feeder: Option<&str>) -> Error {
     };
     Error::new(ErrorKind::Occupied, message)
         .with_next_step("pass --replace to overwrite its rows, or leave it out with --tables")
+}
+
+/// Refuses to make a table where the request says never to.
+pub(super) fn check_may_create(schema: &Schema) -> Result<()> {
+    if schema.hints.create != Create::Never {
+        return Ok(());
+    }
+    let message = format!(
+        "the target has no table {:?}, and `create` is \"never\"",
+        schema.name
+    );
+    Err(Error::new(ErrorKind::Mismatch, message)
+        .with_next_step("make that table, or set create = \"if-missing\""))
 }
 
 pub(super) fn overtaken() -> Error {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::Buf;
 
-use super::mapping::{Encoded, Mapping, Rows};
+use super::mapping::{Encoded, Mapping, Rows, SourceRow};
 use super::records::{Reading, Record, Scanned};
 use super::repair::Repairs;
 use super::report::TableReport;
@@ -46,8 +46,10 @@ pub(super) fn compare(
         run.view.hold()?;
     }
     let position = run.view.position_of(mapping.schemas());
-    let now = run.view.map_as(table, mapping.wishes)?;
-    if position.is_some() != survey.position.is_some() || !now.is_ok_and(|now| now == *mapping) {
+    let now = run.view.map_as(table, &mapping.route, mapping.wishes)?;
+    if position.is_some() != survey.position.is_some()
+        || !now.is_ok_and(|now| now.tables == mapping.tables)
+    {
         let reason = "the target's table was reloaded or altered while it was being compared";
         return Err(Halt::Again(reason.into()));
     }
@@ -58,10 +60,12 @@ pub(super) fn compare(
     let watch_until = Some(run.journal.settled_position()?);
     let window = Window::read(run, table, scanned.span, position, watch_until)?;
     // The other buckets are proved only as far as the target had come then.
-    let pending = survey.pending;
+    let (pending, mut places) = (survey.pending, Vec::new());
     scanned.resolve(run, window, |record, count| {
         let (tag, isn, image) = match record {
             Record::Image { isn, image } => (IMAGE, isn, image),
+            // That it exists does not tell whether it has a row.
+            Record::Unknown { isn, key, .. } if rows.is_selective => (UNKNOWN, isn, key),
             Record::Unknown {
                 isn,
                 next: Some(next),
@@ -72,12 +76,24 @@ pub(super) fn compare(
             } => (if exists { EXISTS } else { UNKNOWN }, isn, key),
             Record::Digest { .. } => unreachable!("this pass keeps images"),
         };
-        let key = rows.key(isn, image)?.stored;
-        if !suspects.has(key) {
-            return Ok(());
+        places.clear();
+        let note = |row: SourceRow<'_>| {
+            places.extend(
+                suspects
+                    .has(row.stored)
+                    .then(|| run.hashes.strong(row.stored.record())),
+            );
+        };
+        match tag {
+            IMAGE => rows.places(isn, image, note)?,
+            _ => rows.keys(isn, image, note)?,
         }
+        places.sort_unstable();
+        places.dedup();
         let item: [&[u8]; 4] = [&[tag], &count.to_ne_bytes(), &isn.to_ne_bytes(), image];
-        sorter.push(run.hashes.strong(key.record()), &item)
+        places
+            .iter()
+            .try_for_each(|&place| sorter.push(place, &item))
     })?;
 
     let mut tally = Tally::new(mapping, run.options.max_keys, repair.then(Repairs::default));
@@ -109,7 +125,8 @@ fn scan(
     check_alike(&survey.table, &table).map_err(|_| Halt::altered())?;
     let reading = Reading::new(&table, &run.hashes, &run.stop, run.on_progress);
     reading.read(&mut *scan, |isn, image| {
-        let is_suspect = suspects.has(rows.key(isn, image)?.stored);
+        let mut is_suspect = false;
+        rows.places(isn, image, |row| is_suspect |= suspects.has(row.stored))?;
         Ok(is_suspect.then_some(Record::Image { isn, image }))
     })
 }
@@ -165,11 +182,18 @@ fn join(
         }
         let (count, isn) = (item.get_u64_ne(), item.get_u64_ne());
         if tag != IMAGE {
-            let key = rows.key(isn, item)?;
-            tally.add_unknown((tag != UNKNOWN).then(|| key.given(&mapping.tables[0])));
+            rows.keys(isn, item, |key| {
+                tally.add_unknown((tag != UNKNOWN).then(|| key.given(&mapping.tables[0])));
+            })?;
         }
+        let may_scatter = rows.is_selective;
+        let add = |row: SourceRow<'_>| {
+            if !may_scatter || run.hashes.strong(row.stored.record()) == record {
+                tally.add_wanted(&row, count);
+            }
+        };
         match tag {
-            IMAGE | NEXT => rows.each(isn, item, |row| tally.add_wanted(&row, count)),
+            IMAGE | NEXT => rows.each(isn, item, add),
             _ => Ok(()),
         }
     })?;

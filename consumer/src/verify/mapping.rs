@@ -3,13 +3,14 @@
 use tapline::Table;
 
 use super::encoding::{MISFIT, encode};
-use crate::decode::{Decoder, Wishes, decoder};
+use crate::decode::{Decoder, Wishes};
+use crate::map::Route;
 use crate::target::Form;
-use crate::{Changes, Result, Row, Schema, Value};
+use crate::{Action, Changes, Result, Row, Schema, Value};
 
 /// The target's tables for one table of the source, the parent first.
-#[derive(PartialEq)]
 pub(super) struct Mapping {
+    pub route: Route,
     pub wishes: Wishes,
     pub tables: Vec<Mapped>,
 }
@@ -27,14 +28,14 @@ pub(super) struct Mapped {
     forms: Vec<Form>,
     /// The columns as they are encoded: those that identify a row, then the others.
     pub order: Vec<usize>,
-    /// How many identify the source's record. In a child table that is the ISN.
+    /// How many identify the source's record. In a child table that is its parent's key.
     record_columns: usize,
     /// How many identify the row. Without a key that is all.
     key_columns: usize,
 }
 
 impl Mapped {
-    pub fn new(schema: &Schema, forms: Vec<Form>, is_child: bool) -> Self {
+    pub fn new(schema: &Schema, forms: Vec<Form>, parent: Option<&Schema>) -> Self {
         let mut order = schema.key.clone();
         order.extend((0..schema.columns.len()).filter(|column| !schema.key.contains(column)));
         let key_columns = match schema.key.len() {
@@ -45,7 +46,7 @@ impl Mapped {
             schema: schema.clone(),
             forms,
             order,
-            record_columns: if is_child { 1 } else { key_columns },
+            record_columns: parent.map_or(key_columns, |parent| parent.key.len()),
             key_columns,
         }
     }
@@ -138,6 +139,9 @@ impl Encoded {
 pub(super) struct Rows<'a> {
     mapping: &'a Mapping,
     decoder: Box<dyn Decoder>,
+    locator: Box<dyn Decoder>,
+    /// See [`Route::is_selective`].
+    pub is_selective: bool,
     changes: Changes,
     encoded: Encoded,
 }
@@ -167,7 +171,9 @@ impl<'a> Rows<'a> {
     pub fn new(mapping: &'a Mapping, table: &Table) -> Result<Self> {
         Ok(Self {
             mapping,
-            decoder: decoder(table, mapping.wishes)?,
+            decoder: mapping.route.decoder(table, mapping.wishes)?,
+            locator: mapping.route.locator(table, mapping.wishes)?,
+            is_selective: mapping.route.is_selective(),
             changes: Changes::default(),
             encoded: Encoded::default(),
         })
@@ -195,18 +201,42 @@ impl<'a> Rows<'a> {
         Ok(())
     }
 
-    /// The key of a record's own row, from an image that need have no more.
-    pub fn key(&mut self, isn: u64, image: &[u8]) -> Result<SourceRow<'_>> {
+    /// Passes on the key of a record's own row, from an image that need have no more. An exit may
+    /// make none of it, or several.
+    pub fn keys(
+        &mut self,
+        isn: u64,
+        image: &[u8],
+        mut visit: impl FnMut(SourceRow<'_>),
+    ) -> Result<()> {
         self.changes.clear();
-        self.decoder.delete(isn, Some(image), &mut self.changes)?;
-        let parent = self.changes.iter().find(|&(table, ..)| table == 0);
-        let (table, _, row) = parent.expect("deleting a record deletes its row");
-        (self.encoded).set_stored_key(&self.mapping.tables[table], &self.changes, row);
-        Ok(SourceRow {
-            table,
-            stored: &mut self.encoded,
-            changes: &self.changes,
-            row,
-        })
+        self.locator.delete(isn, Some(image), &mut self.changes)?;
+        let is_own = |&(table, action, _): &(usize, Action, Row)| {
+            table == 0 && !matches!(action, Action::DeleteAbove(_))
+        };
+        for (table, _, row) in self.changes.iter().filter(is_own) {
+            (self.encoded).set_stored_key(&self.mapping.tables[table], &self.changes, row);
+            visit(SourceRow {
+                table,
+                stored: &mut self.encoded,
+                changes: &self.changes,
+                row,
+            });
+        }
+        Ok(())
+    }
+
+    /// Passes on all under which the target may have rows of a record that is known in full.
+    pub fn places(
+        &mut self,
+        isn: u64,
+        image: &[u8],
+        mut visit: impl FnMut(SourceRow<'_>),
+    ) -> Result<()> {
+        self.keys(isn, image, &mut visit)?;
+        match self.is_selective {
+            true => self.each(isn, image, visit),
+            false => Ok(()),
+        }
     }
 }

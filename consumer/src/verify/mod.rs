@@ -14,6 +14,7 @@ mod mapping;
 mod records;
 mod repair;
 mod report;
+mod scope;
 pub(crate) mod spool;
 mod survey;
 mod tally;
@@ -24,13 +25,13 @@ use std::time::{Duration, Instant};
 
 use tapline::{Journal, Position, Subscription, Table};
 
-use crate::decode::decoder;
-use crate::selection::Selection;
+use crate::map::Route;
 use crate::source::Source;
-use crate::{Error, ErrorKind, Result, SourceUrl, Stop, TargetUrl};
+use crate::{Error, ErrorKind, Request, Result, SourceUrl, Stop, TargetUrl};
 use backlog::Backlog;
 use encoding::Hashes;
 pub use report::{Difference, Report, TableReport, Uncovered, Verdict};
+use scope::Scope;
 use view::{Obstacle, View};
 
 /// How often a table is compared before it counts as unproved.
@@ -44,14 +45,18 @@ const GOAL_PAUSE: Duration = Duration::from_millis(2);
 const ROWS_BETWEEN_LOOKS: u64 = 1024;
 /// The name under which the journal shows who holds it.
 const PLACE: &str = "tapline verify";
+/// Why a mapped table is not compared where [`Options::requests`] has none.
+pub const NEEDS_REQUEST: &str = "a request of a configuration maps it";
 const UNARMED: &str =
     "it is new, was rebuilt or has lost its capture, and the consumer has yet to follow";
 
 /// What to compare, and how.
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// Names and patterns, as [`Selection`] takes them. None means all tables.
+    /// Names and patterns, as [`Selection`](crate::selection::Selection) takes them. None means all tables.
     pub tables: Vec<String>,
+    /// The requests that feed the target. With none, it mirrors the source.
+    pub requests: Vec<Request>,
     /// How many keys of each table are named.
     pub max_keys: usize,
     /// Mends the rows that differ.
@@ -64,6 +69,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             tables: Vec::new(),
+            requests: Vec::new(),
             max_keys: 20,
             repair: false,
             wait: Duration::from_secs(30),
@@ -82,6 +88,7 @@ pub fn verify(
     stop: &Stop,
     on_progress: &mut OnProgress<'_>,
 ) -> Result<Report> {
+    let scope = Scope::new(options)?;
     source.refuse_same(target, stop)?;
     let mut source = source.inspect_until(stop)?;
     if !source.offers_scan() {
@@ -96,11 +103,10 @@ pub fn verify(
     let place = journal.subscribe_briefly(PLACE)?;
     let mut view = View::open(target, &*source, options, stop)?;
     let mut unarmed = view.await_arming(&mut *source)?;
-    let (selection, mut captured) = (Selection::new(&options.tables), source.tables()?);
-    selection.check(&captured)?;
-    captured.retain(|table| selection.includes(&table.name));
-    let mut uncovered = source.uncovered()?;
-    uncovered.retain(|(table, _)| selection.includes(table));
+    unarmed.retain(|table| scope.includes(table));
+    let captured = source.tables()?;
+    let (routes, skipped) = scope.routes(&captured)?;
+    let mut uncovered = scope.uncovered(&mut *source)?;
     // The target's copy of such a table may be out of date, so it must not pass for equal.
     let names = uncovered.iter().map(|(table, _)| table);
     unarmed.extend(names.filter(|table| view.is_current(table)).cloned());
@@ -125,8 +131,8 @@ pub fn verify(
     };
     run.begin()?;
     let mut tables = Vec::new();
-    for table in &captured {
-        tables.extend(run.table(table)?);
+    for (table, route) in &routes {
+        tables.extend(run.table(table, route)?);
     }
     run.view.release();
     tables.extend(unarmed.iter().map(|name| TableReport {
@@ -138,6 +144,7 @@ pub fn verify(
         equal: tables.iter().all(|table| table.verdict == Verdict::Equal),
         consumer_running: run.view.has_consumer(),
         tables,
+        skipped,
         uncovered: (uncovered.map(|(table, reason)| Uncovered { table, reason })).collect(),
     })
 }
@@ -242,10 +249,13 @@ impl Run<'_> {
     }
 
     /// One report for each of the target's tables that a source table becomes.
-    fn table(&mut self, table: &Table) -> Result<Vec<TableReport>> {
-        let mut reports = self.settle(table, self.options.repair)?;
+    fn table(&mut self, table: &Table, route: &Route) -> Result<Vec<TableReport>> {
+        if let Some(reports) = self.deferred(table, route)? {
+            return Ok(reports);
+        }
+        let mut reports = self.settle(table, route, self.options.repair)?;
         if reports.iter().any(|report| report.repaired > 0) {
-            let proofs = self.settle(table, false)?;
+            let proofs = self.settle(table, route, false)?;
             for report in &mut reports {
                 let proof = proofs.iter().find(|proof| proof.name == report.name);
                 report.update(proof.unwrap_or(&proofs[0]));
@@ -255,11 +265,11 @@ impl Run<'_> {
     }
 
     /// Compares a table until that has a result which another try would not better.
-    fn settle(&mut self, table: &Table, repair: bool) -> Result<Vec<TableReport>> {
+    fn settle(&mut self, table: &Table, route: &Route, repair: bool) -> Result<Vec<TableReport>> {
         let mut attempts = 1..=ATTEMPTS;
         let obstacle = loop {
             attempts.next();
-            let halt = match self.attempt(&table.name, repair) {
+            let halt = match self.attempt(&table.name, route, repair) {
                 Ok(Ok(reports)) if attempts.is_empty() || !self.may_improve(&reports)? => {
                     return Ok(reports);
                 }
@@ -291,7 +301,7 @@ impl Run<'_> {
                 Halt::Failed(error) => return Err(error),
             }
         };
-        let decoder = decoder(table, self.view.target.abilities().into());
+        let decoder = route.decoder(table, self.view.target.abilities().into());
         let name = (decoder.as_ref()).map_or(&table.name, |decoder| &decoder.schemas()[0].name);
         let mut report = TableReport::new(name);
         (report.verdict, report.reason) = match obstacle {
@@ -309,9 +319,14 @@ impl Run<'_> {
         Ok(self.view.has_consumer() && self.view.reach(self.goal)?)
     }
 
-    fn attempt(&mut self, name: &str, repair: bool) -> Attempt<Result<Vec<TableReport>, Obstacle>> {
+    fn attempt(
+        &mut self,
+        name: &str,
+        route: &Route,
+        repair: bool,
+    ) -> Attempt<Result<Vec<TableReport>, Obstacle>> {
         self.let_go()?;
-        let survey = match survey::survey(self, name)? {
+        let survey = match survey::survey(self, name, route)? {
             Ok(survey) => survey,
             Err(obstacle) => return Ok(Err(obstacle)),
         };

@@ -14,6 +14,8 @@ pub struct Report {
     pub tables: Vec<TableReport>,
     /// The selected tables that are not captured, and so were not compared.
     pub uncovered: Vec<Uncovered>,
+    /// The target's tables that are not meant to equal the source's, and so were not compared.
+    pub skipped: Vec<Uncovered>,
 }
 
 /// What was proved of a table, after any repair.
@@ -69,12 +71,12 @@ pub enum Difference {
     Different { key: String, columns: Vec<String> },
 }
 
-/// A table of the source that is not captured.
+/// A table that was not compared.
 #[derive(Debug, Serialize)]
 pub struct Uncovered {
     /// Its name.
     pub table: String,
-    /// Why it is not.
+    /// Why it was not.
     pub reason: String,
 }
 

@@ -10,6 +10,7 @@ use super::records::{Reading, Record};
 use super::view::Obstacle;
 use super::window::Window;
 use super::{Attempt, Halt, ROWS_BETWEEN_LOOKS, Run, check_stop};
+use crate::map::Route;
 use crate::target::Target;
 use crate::{Result, Stop};
 
@@ -41,11 +42,15 @@ pub(super) struct Survey {
     pub suspects: Option<Suspects>,
 }
 
-pub(super) fn survey(run: &mut Run<'_>, name: &str) -> Attempt<Result<Survey, Obstacle>> {
+pub(super) fn survey(
+    run: &mut Run<'_>,
+    name: &str,
+    route: &Route,
+) -> Attempt<Result<Survey, Obstacle>> {
     let mut scan = run.source.scan(name)?.ok_or_else(Halt::dropped)?;
     let table = std::sync::Arc::clone(scan.table());
     run.view.refresh(scan.estimated_rows())?;
-    let mapping = match run.view.map(&table)? {
+    let mapping = match run.view.map(&table, route)? {
         Ok(mapping) => mapping,
         Err(obstacle) => return Ok(Err(obstacle)),
     };
@@ -57,8 +62,7 @@ pub(super) fn survey(run: &mut Run<'_>, name: &str) -> Attempt<Result<Survey, Ob
         let held = scope.spawn(|| sum(target, &mapping, hashes, &run.stop, &is_abandoned));
         let reading = Reading::new(&table, hashes, &run.stop, run.on_progress);
         let scanned = reading.read(&mut *scan, |isn, image| {
-            let (spread, sum) = digest(&mut rows, hashes, isn, image)?;
-            Ok(Some(Record::Digest { spread, sum }))
+            digest(&mut rows, hashes, isn, image).map(Some)
         });
         is_abandoned.store(scanned.is_err(), Relaxed);
         (scanned, held.join())
@@ -70,17 +74,21 @@ pub(super) fn survey(run: &mut Run<'_>, name: &str) -> Attempt<Result<Survey, Ob
     let window = Window::read(run, &table, scanned.span, position, None)?;
     let (pending, hashes, mut suspects) = (window.pending, &run.hashes, vec![false; sums.len()]);
     scanned.resolve(run, window, |record, count| {
-        let (spread, sum) = match record {
-            Record::Digest { spread, sum } => (spread, sum),
-            Record::Image { isn, image } => digest(&mut rows, hashes, isn, image)?,
-            Record::Unknown { isn, key, .. } => {
-                let spread = hashes.spread(rows.key(isn, key)?.stored.record());
-                suspects[bucket(spread, &sums)] = true;
-                return Ok(());
-            }
+        let mut subtract = |spread: u32, sum: u128| {
+            let bucket = bucket(spread, &suspects);
+            sums[bucket] = sums[bucket].wrapping_sub(sum.wrapping_mul(count.into()));
         };
-        let bucket = bucket(spread, &sums);
-        sums[bucket] = sums[bucket].wrapping_sub(sum.wrapping_mul(count.into()));
+        match record {
+            Record::Digest { spread, sum } => subtract(spread, sum),
+            Record::Image { isn, image } => rows.each(isn, image, |row| {
+                let spread = hashes.spread(row.stored.record());
+                subtract(spread, hashes.strong(row.stored.with_table(row.table)));
+            })?,
+            Record::Unknown { isn, key, .. } => rows.keys(isn, key, |key| {
+                let bucket = bucket(hashes.spread(key.stored.record()), &suspects);
+                suspects[bucket] = true;
+            })?,
+        }
         Ok(())
     })?;
     for (is_suspect, sum) in suspects.iter_mut().zip(sums) {
@@ -100,17 +108,28 @@ pub(super) fn survey(run: &mut Run<'_>, name: &str) -> Attempt<Result<Survey, Ob
     }))
 }
 
-/// The hash of a record's key, and the sum of its rows' hashes.
+/// The hash of a record's key and the sum of its rows' hashes, unless they lie under several keys.
 #[inline]
-fn digest(rows: &mut Rows<'_>, hashes: &Hashes, isn: u64, image: &[u8]) -> Result<(u32, u128)> {
-    let (mut spread, mut sum) = (0, 0u128);
+fn digest<'a>(
+    rows: &mut Rows<'_>,
+    hashes: &Hashes,
+    isn: u64,
+    image: &'a [u8],
+) -> Result<Record<'a>> {
+    let (mut spread, mut sum, mut is_scattered) = (None, 0u128, false);
+    let may_scatter = rows.is_selective;
     rows.each(isn, image, |row| {
-        if row.table == 0 {
-            spread = hashes.spread(row.stored.record());
+        if spread.is_none() || may_scatter {
+            let own = hashes.spread(row.stored.record());
+            is_scattered |= *spread.get_or_insert(own) != own;
         }
         sum = sum.wrapping_add(hashes.strong(row.stored.with_table(row.table)));
     })?;
-    Ok((spread, sum))
+    let spread = spread.unwrap_or_default();
+    Ok(match is_scattered {
+        true => Record::Image { isn, image },
+        false => Record::Digest { spread, sum },
+    })
 }
 
 /// The target's sums, and how many rows each table has.

@@ -7,10 +7,11 @@ use tapline::{Journal, Position, Table};
 
 use super::mapping::{Mapped, Mapping};
 use super::{Attempt, Halt, LEAST_PATIENCE, check_stop};
-use crate::decode::{Wishes, decoder, wishes_of};
+use crate::decode::{Wishes, wishes_of};
+use crate::map::Route;
 use crate::selection::Selection;
 use crate::source::Source;
-use crate::target::{Checkpoint, Holdings, Target};
+use crate::target::{Checkpoint, HeldTable, Holdings, Standing, Target};
 use crate::{ErrorKind, Result, Schema, Stop, subscription};
 
 /// Small tables share a snapshot for this long.
@@ -261,10 +262,16 @@ impl View {
     }
 
     /// Finds out how the snapshot holds a table, after waiting for a consumer that is loading it.
-    pub fn map(&mut self, table: &Table) -> Attempt<Result<Mapping, Obstacle>> {
-        if !self.keeps_up(table)? && self.has_consumer() {
+    pub fn map(&mut self, table: &Table, route: &Route) -> Attempt<Result<Mapping, Obstacle>> {
+        let standing = self
+            .held(table, route)?
+            .and_then(|held| held.standing.clone());
+        if let Some(reason) = self.obstacle(table, route, standing.as_ref())? {
+            return Ok(Err(Obstacle::Unproved(reason)));
+        }
+        if standing.is_none() && !self.keeps_up(table, route)? && self.has_consumer() {
             let purpose = format!("to load or alter {:?}", table.name);
-            let is_kept_up = |view: &mut Self| view.keeps_up(table);
+            let is_kept_up = |view: &mut Self| view.keeps_up(table, route);
             if !self.wait(self.patience_for_tables, &purpose, is_kept_up)? && self.has_consumer() {
                 self.patience_for_tables = Duration::ZERO;
                 let reason = "the consumer is loading or altering it, or leaves it out";
@@ -272,32 +279,73 @@ impl View {
             }
         }
         let abilities = self.target.abilities();
-        let mut held = self.holdings.tables.iter();
-        let held = held.rfind(|held| held.source_table == table.name);
+        let held = self.held(table, route)?;
         let wishes = match held.map(|held| (wishes_of(&held.shape, abilities), held.current)) {
-            Some((_, true)) if self.position().is_some() && !self.keeps_up(table)? => {
-                let reason = "it was altered at the source, and the target has yet to follow";
+            Some((_, true)) if self.position().is_some() && !self.keeps_up(table, route)? => {
+                let reason =
+                    match held.is_some_and(|held| held.shape.is_mapped()) || route.is_mapped() {
+                        true => "it or its mapping was altered, and the target has yet to follow",
+                        false => "it was altered at the source, and the target has yet to follow",
+                    };
                 return Ok(Err(Obstacle::Unproved(reason.into())));
             }
             Some((wishes, _)) => wishes,
             // A copy that was made by other means need not have kept the rowids.
             None => {
                 let (rowid, wishes) = (false, Wishes::from(abilities));
-                match self.map_as(table, Wishes { rowid, ..wishes })? {
+                match self.map_as(table, route, Wishes { rowid, ..wishes })? {
                     Ok(mapping) => return Ok(Ok(mapping)),
                     Err(_) => wishes,
                 }
             }
         };
-        self.map_as(table, wishes)
+        self.map_as(table, route, wishes)
     }
 
-    pub fn map_as(&mut self, table: &Table, wishes: Wishes) -> Attempt<Result<Mapping, Obstacle>> {
-        let mut tables = Vec::new();
-        for (index, schema) in decoder(table, wishes)?.schemas().iter().enumerate() {
+    /// Why waiting for the consumer would not make a table comparable.
+    fn obstacle(
+        &self,
+        table: &Table,
+        route: &Route,
+        standing: Option<&Standing>,
+    ) -> Result<Option<String>> {
+        if let Some(standing) =
+            standing.filter(|it| !matches!(it, Standing::Copied | Standing::Left))
+        {
+            return Ok(Some(format!("it is not kept up, but {standing}")));
+        }
+        let is_unconfigured = route.request().name.is_empty();
+        let is_shaped = match self.held(table, route)? {
+            Some(held) => held.shape.is_mapped(),
+            None => self.is_current(&table.name),
+        };
+        Ok((is_unconfigured && is_shaped).then(|| super::NEEDS_REQUEST.into()))
+    }
+
+    /// The target's record of the table that a route's records go to.
+    pub fn held(&self, table: &Table, route: &Route) -> Result<Option<&HeldTable>> {
+        let abilities = self.target.abilities();
+        let name = abilities.fold(&route.decoder(table, abilities.into())?.schemas()[0].name);
+        let mut held = self.holdings.tables.iter();
+        Ok(
+            held.rfind(|held| {
+                held.source_table == table.name && abilities.fold(&held.name) == name
+            }),
+        )
+    }
+
+    pub fn map_as(
+        &mut self,
+        table: &Table,
+        route: &Route,
+        wishes: Wishes,
+    ) -> Attempt<Result<Mapping, Obstacle>> {
+        let (mut tables, decoder) = (Vec::new(), route.decoder(table, wishes)?);
+        let schemas = decoder.schemas();
+        for (index, schema) in schemas.iter().enumerate() {
             let fault = match self.target.forms(schema) {
                 Ok(Some(forms)) => {
-                    tables.push(Mapped::new(schema, forms, index > 0));
+                    tables.push(Mapped::new(schema, forms, schemas[..index].first()));
                     continue;
                 }
                 Ok(None) if index == 0 => "the target has no such table".to_owned(),
@@ -307,7 +355,12 @@ impl View {
             };
             return Ok(Err(Obstacle::Fault(fault)));
         }
-        Ok(Ok(Mapping { wishes, tables }))
+        let route = route.clone();
+        Ok(Ok(Mapping {
+            route,
+            wishes,
+            tables,
+        }))
     }
 
     /// The position at which the snapshot has these tables, as they are defined.
@@ -325,13 +378,12 @@ impl View {
     }
 
     /// Whether the snapshot has a table at its position, as it is defined.
-    fn keeps_up(&self, table: &Table) -> Result<bool> {
-        let mut held = self.holdings.tables.iter();
-        let Some(held) = held.find(|held| held.current && held.source_table == table.name) else {
+    fn keeps_up(&self, table: &Table, route: &Route) -> Result<bool> {
+        let Some(held) = self.held(table, route)?.filter(|held| held.current) else {
             return Ok(false);
         };
         let wishes = wishes_of(&held.shape, self.target.abilities());
-        let position = self.position_of(decoder(table, wishes)?.schemas().iter());
+        let position = self.position_of(route.decoder(table, wishes)?.schemas().iter());
         Ok(position.is_some())
     }
 }

@@ -38,9 +38,8 @@ impl<'a> Choice<'a> {
         );
         let mut tables = source.captured()?;
         tables.retain(|(table, _)| own.includes(&table.name));
-        named.check(&Vec::from_iter(
-            tables.iter().map(|(table, _)| table.clone()),
-        ))?;
+        let names = Vec::from_iter(tables.iter().map(|(table, _)| table.name.clone()));
+        named.check(&names).map_err(|(_, error)| error)?;
         tables.retain(|(table, _)| named.includes(&table.name));
         let those = |wanted| {
             tables

@@ -124,6 +124,7 @@ fn type_name(kind: &ColumnType) -> String {
         ColumnType::Time => "time".into(),
         ColumnType::Timestamp => "timestamp".into(),
         ColumnType::Instant => "timestamp with time zone".into(),
+        ColumnType::Chosen(form) => form.to_string(),
         ColumnType::Declared(name) => name.clone(),
         ColumnType::Postgres(kind) => kind.sql.clone(),
     }

@@ -12,7 +12,7 @@ use crate::{Changes, ColumnType, Decimal, Row, Value};
 const MAX_PRECISION: i32 = 38;
 
 /// How the values of one column are read.
-pub(super) enum Codec {
+pub(crate) enum Codec {
     /// Bytes that pass as they are.
     Blob,
     /// Text that passes as it is.

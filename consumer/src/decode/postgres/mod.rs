@@ -6,7 +6,7 @@
 mod codec;
 mod definition;
 mod form;
-mod oid;
+pub(crate) mod oid;
 mod text;
 mod types;
 
@@ -15,9 +15,10 @@ use tapline::{Table, Values};
 use super::{Decoder, Wishes};
 use crate::changes::Certainty;
 use crate::{Action, Changes, Error, ErrorKind, Result, Row, Schema, Value};
-use codec::Codec;
+pub(crate) use codec::Codec;
 pub(crate) use definition::{is_text_form, namespace_on_target};
 pub(crate) use form::Form;
+pub(crate) use text::number::float8 as print_float;
 pub(crate) use types::literal;
 pub use types::{PostgresType, TypeKind};
 

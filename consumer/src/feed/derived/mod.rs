@@ -128,6 +128,8 @@ impl Feed<'_> {
         }
         self.tables.requests.push(Served {
             mapper: served.mapper.clone(),
+            // The request that it shadows tells the exit of transactions.
+            exit: None,
             loads: false,
             twin_of: Some(first),
             ..*served

@@ -1,6 +1,5 @@
 //! A partitioned table of a C host, whose files are scanned one after another.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tapline::{Journal, Partition, Position, Table};
@@ -9,11 +8,17 @@ use super::scan::OrderedScan;
 use crate::source::{Chunk, RowSink, Scan, Span};
 use crate::{Error, ErrorKind, Result};
 
-/// A table counts as captured only if all its local partitions are.
-pub(super) fn is_captured(table: &Table, uncaptured: &BTreeSet<u32>) -> bool {
-    let local = table.partitions().filter(|it| !it.is_remote);
-    let mut numbers = local.map(|it| it.number).chain([table.number]);
-    !numbers.any(|number| uncaptured.contains(&number))
+/// The remote partitions of these tables, each with why it is not covered.
+pub(super) fn remote(tables: &[Arc<Table>]) -> Vec<(String, String)> {
+    let of_table = |table: &Arc<Table>| {
+        let reason = format!(
+            "it is a remote partition, so {:?} lacks its rows",
+            table.name
+        );
+        let remote = table.partitions().filter(|it| it.is_remote);
+        Vec::from_iter(remote.map(|it| (it.name, reason.clone())))
+    };
+    tables.iter().flat_map(of_table).collect()
 }
 
 struct Partitions<'a> {

@@ -3,6 +3,7 @@
 mod catalog;
 mod host;
 mod overtaken;
+mod peculiar;
 mod scan;
 mod sequences;
 mod server;
@@ -202,6 +203,14 @@ impl Source for PostgresSource {
             Some(uncovered) => Ok(uncovered),
             None => Ok(self.coverage()?.uncovered),
         }
+    }
+
+    fn partitions(&mut self) -> Result<Vec<(String, String)>> {
+        self.with(|source| source.server.partitions())
+    }
+
+    fn withheld(&mut self) -> Result<Vec<(String, Vec<String>)>> {
+        self.with(|source| source.server.withheld())
     }
 
     /// The worker compares the journal with the server's history by itself, when it starts.

@@ -57,6 +57,7 @@ impl Kind {
             ColumnType::Time => Self::Time,
             ColumnType::Timestamp => Self::Timestamp,
             ColumnType::Instant => Self::Instant,
+            ColumnType::Chosen(form) => form.kind(),
             ColumnType::Declared(ref name) => Self::declared(&name.to_ascii_uppercase()),
             ColumnType::Postgres(_) => return None,
         })

@@ -1,6 +1,7 @@
 //! How a target's column stores values: exactly, or not at all.
 
 mod calendar;
+mod chosen;
 mod kind;
 mod number;
 

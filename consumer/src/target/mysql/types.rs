@@ -49,6 +49,8 @@ pub(super) fn forms(kind: Kind, key_columns: usize) -> Vec<Form> {
 pub(super) fn type_name(form: Form, collation: &str) -> String {
     match form {
         Form::Integer { max, .. } if max == i64::from(i8::MAX) => "BOOLEAN".to_owned(),
+        Form::Integer { max, .. } if max == i64::from(i16::MAX) => "SMALLINT".to_owned(),
+        Form::Integer { max, .. } if max == i64::from(i32::MAX) => "INT".to_owned(),
         Form::Integer { .. } => "BIGINT".to_owned(),
         Form::Real { .. } => "DOUBLE".to_owned(),
         Form::Decimal(Some((precision, scale))) => format!("DECIMAL({precision}, {scale})"),

@@ -69,6 +69,13 @@ pub(super) fn put(out: &mut Vec<u8>, form: Form, value: Value<'_>) {
     }
 }
 
+/// The same without its length.
+pub(crate) fn send_form(form: Form, value: Value<'_>) -> Vec<u8> {
+    let mut out = Vec::new();
+    put(&mut out, form, value);
+    out.split_off(size_of::<i32>())
+}
+
 #[inline(always)]
 pub(super) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     out.extend_from_slice(&(bytes.len() as i32).to_be_bytes());

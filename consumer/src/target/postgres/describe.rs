@@ -69,20 +69,7 @@ pub(super) fn form_for(kind: Kind) -> Form {
 
 /// The type of a form that [`form_for`] gives.
 pub(super) fn type_name(form: Form) -> String {
-    String::from(match form {
-        Form::Boolean => "boolean",
-        Form::Integer { .. } => "bigint",
-        Form::Real { .. } => "double precision",
-        Form::Decimal(None) => "numeric",
-        Form::Decimal(Some((precision, scale))) => return format!("numeric({precision},{scale})"),
-        Form::Text { .. } => "text",
-        Form::Any | Form::Postgres | Form::Bytes { .. } => "bytea",
-        Form::Uuid => "uuid",
-        Form::Date { .. } => "date",
-        Form::Time { .. } => "time",
-        Form::Timestamp { .. } => "timestamp",
-        Form::Instant { .. } => "timestamptz",
-    })
+    form.to_string()
 }
 
 /// `is_text`: it is not built in, but its binary form is its text.

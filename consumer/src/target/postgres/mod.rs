@@ -1,6 +1,6 @@
 //! `postgres://` as a target.
 
-mod binary;
+pub(crate) mod binary;
 mod catalog;
 mod ddl;
 mod deferrable;

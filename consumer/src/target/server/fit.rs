@@ -10,9 +10,9 @@ use super::session::Session;
 use super::spelling;
 use crate::derived::refusal_to_empty;
 use crate::target::form::Form;
-use crate::target::owner::occupied;
+use crate::target::owner::{check_may_create, occupied};
 use crate::target::{Claim, Destination};
-use crate::{ColumnType, Error, ErrorKind, Result, Schema, Value};
+use crate::{ColumnType, Create, Error, ErrorKind, Result, Schema, Value};
 
 /// What loading a table takes.
 pub(super) enum Verdict {
@@ -209,6 +209,7 @@ impl<S: Server> Session<S> {
         Self::check_schema(schema)?;
         let place = Place::of(schema);
         let Some((place, mut existing, record)) = self.locate(&place)? else {
+            check_may_create(schema)?;
             self.server.check_rights(schema, None)?;
             return Ok(Judgement {
                 verdict: Verdict::Create,
@@ -280,8 +281,13 @@ impl<S: Server> Session<S> {
             existing.variant::<S>(schema),
         ) {
             (Some(record), _) => Verdict::Refit(existing, Box::new(record)),
+            (None, _) if claim.overwrite && schema.hints.create == Create::Replace => {
+                Verdict::Recreate
+            }
             (None, Ok(variant)) => Verdict::Fill(existing, Box::new(variant), refit),
-            (None, Err(_)) if claim.overwrite => Verdict::Recreate,
+            (None, Err(_)) if claim.overwrite && schema.hints.create != Create::Never => {
+                Verdict::Recreate
+            }
             (None, Err(misfit)) => return Err(misfit),
         };
         let rival = owner.filter(|_| !is_ours);

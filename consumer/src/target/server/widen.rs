@@ -39,7 +39,12 @@ fn ladder<S: Server>(schema: &Schema, column: usize) -> Vec<Form> {
         .find(|key| key.contains(&column))
         .map_or(0, Vec::len);
     let kinds = std::iter::successors(Kind::of(&schema.columns[column].kind), Kind::wider);
-    kinds.flat_map(|kind| S::forms(kind, key_columns)).collect()
+    let mut ladder = Vec::from_iter(kinds.flat_map(|kind| S::forms(kind, key_columns)));
+    if let ColumnType::Chosen(chosen) = schema.columns[column].kind {
+        ladder.insert(0, ladder[0].narrowed_to(chosen));
+        ladder.dedup();
+    }
+    ladder
 }
 
 impl<S: Server> Session<S> {

@@ -2,6 +2,7 @@
 
 use super::values::stored;
 use crate::schema::quoted;
+use crate::target::Form;
 use crate::{Column, ColumnType, Schema, Storage, Value};
 
 /// A table without a key is indexed on this many of its columns.
@@ -128,7 +129,9 @@ pub(super) fn declared_type<'a>(schema: &Schema, column: &'a Column) -> &'a str 
     match &column.kind {
         ColumnType::Integer => "INTEGER",
         ColumnType::Real => "REAL",
-        ColumnType::Blob => "BLOB",
+        ColumnType::Blob | ColumnType::Chosen(Form::Bytes { .. }) => "BLOB",
+        ColumnType::Chosen(Form::Boolean | Form::Integer { .. }) => "INTEGER",
+        ColumnType::Chosen(Form::Real { .. }) => "REAL",
         // Outside a STRICT table, ANY would turn text into numbers.
         ColumnType::Declared(name) if schema.hints.strict && name.eq_ignore_ascii_case("ANY") => "",
         // These values have been through this very affinity.

@@ -12,9 +12,9 @@ use super::own_columns::{OwnColumns, refuse_taken};
 use super::values::{bind, stored};
 use crate::derived::refusal_to_empty;
 use crate::schema::quoted;
-use crate::target::owner::occupied;
+use crate::target::owner::{check_may_create, occupied};
 use crate::target::{Alteration, Claim, Setup};
-use crate::{Error, ErrorKind, Result, Schema};
+use crate::{Create, Error, ErrorKind, Result, Schema};
 
 /// SQLite's limit, as most programs that will read the target are built.
 const MAX_COLUMNS: usize = 2000;
@@ -41,7 +41,10 @@ pub(super) fn check(
     claim: &Claim,
 ) -> Result<()> {
     check_schema(&claim.schema)?;
-    connection.map_or(Ok(()), |c| judge(c, source_id, claim).map(drop))
+    match connection {
+        Some(connection) => judge(connection, source_id, claim).map(drop),
+        None => check_may_create(&claim.schema),
+    }
 }
 
 pub(super) fn apply(connection: &Connection, source_id: i64, setup: &Setup) -> Result<()> {
@@ -195,7 +198,7 @@ fn obstructed(table: &str, error: rusqlite::Error) -> Error {
 fn judge(connection: &Connection, source_id: Option<i64>, claim: &Claim) -> Result<Verdict> {
     let (schema, name) = (&claim.schema, &claim.schema.name);
     let Some(existing) = Existing::find(connection, name)? else {
-        return Ok(Verdict::Create);
+        return check_may_create(schema).map(|()| Verdict::Create);
     };
     if existing.kind != "table" {
         let message = format!("the target's {name:?} is not an ordinary table");
@@ -220,8 +223,11 @@ fn judge(connection: &Connection, source_id: Option<i64>, claim: &Claim) -> Resu
             Verdict::Empty { created: true }
         }
         (Some(_), _) => Verdict::Recreate,
+        (None, _) if claim.overwrite && schema.hints.create == Create::Replace => Verdict::Recreate,
         (None, Ok(_)) => Verdict::Empty { created: false },
-        (None, Err(_)) if claim.overwrite => Verdict::Recreate,
+        (None, Err(_)) if claim.overwrite && schema.hints.create != Create::Never => {
+            Verdict::Recreate
+        }
         (None, Err(misfit)) => return Err(misfit),
     })
 }

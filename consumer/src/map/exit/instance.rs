@@ -1,0 +1,172 @@
+//! An exit as it is open for one thread: its state, its transaction, and the count of its work.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use tapline::exit::{TAPLINE_EXIT_DROP, TAPLINE_EXIT_KEEP};
+use tapline::{Position, Transaction};
+
+use super::call::Call;
+use super::ffi::{Answer, Described, Opened};
+use super::library::Library;
+use crate::{Error, ErrorKind, Result};
+
+/// Reading the clock would cost more than a quick call, so one in so many stands for them all.
+const SAMPLED: u32 = 31;
+const QUICK: Duration = Duration::from_micros(1);
+
+/// What the exits of a consumer have done.
+#[derive(Debug, Default)]
+pub(crate) struct ExitWork {
+    pub calls: AtomicU64,
+    pub nanoseconds: AtomicU64,
+}
+
+pub(super) struct Instance(Mutex<State>);
+
+pub(super) struct State {
+    library: Arc<Library>,
+    /// `None` until there is a change to show.
+    opened: Option<Opened>,
+    /// A transaction of which the exit has not yet been told.
+    coming: Option<(Position, u64)>,
+    user: String,
+    is_in_transaction: bool,
+    /// How many calls the next timed one stands for, and how many are left until then.
+    stride: u32,
+    untimed: u32,
+}
+
+/// Tells an exit of the transactions that a thread reads.
+pub(crate) struct Boundaries(Arc<Instance>);
+
+impl Boundaries {
+    pub(in crate::map) fn of(library: &Arc<Library>) -> Option<Self> {
+        Some(Self(library.instance())).filter(|_| library.functions.wants_transactions())
+    }
+
+    /// The exit hears of it with its first change, if it has one.
+    #[inline]
+    pub fn begin(&self, transaction: &Transaction<'_>) {
+        let mut state = self.0.state();
+        state.give_up();
+        state.coming = Some((transaction.position, transaction.commit_time));
+        transaction.user.clone_into(&mut state.user);
+    }
+
+    #[inline]
+    pub fn end(&self) -> Result<()> {
+        let state = &mut *self.0.state();
+        state.coming = None;
+        if std::mem::take(&mut state.is_in_transaction) {
+            let answer = state.timed(Opened::on_end)?;
+            state.check(answer, || "at the end of a transaction".into())?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Boundaries {
+    fn drop(&mut self) {
+        self.0.state().give_up();
+    }
+}
+
+impl Instance {
+    pub fn new(library: Arc<Library>) -> Self {
+        Self(Mutex::new(State {
+            library,
+            opened: None,
+            coming: None,
+            user: String::new(),
+            is_in_transaction: false,
+            stride: 1,
+            untimed: 0,
+        }))
+    }
+
+    #[inline]
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    /// Whether the exit keeps the change.
+    #[inline]
+    pub fn on_change(&mut self, table: &Described, call: &mut Call<'_>) -> Result<bool> {
+        if let Some((position, time)) = self.coming.take() {
+            let user = std::mem::take(&mut self.user);
+            let answer = self.timed(|opened| opened.on_begin(position, time, &user))?;
+            self.user = user;
+            self.check(answer, || {
+                format!("at the start of the transaction at {position}")
+            })?;
+            self.is_in_transaction = true;
+        }
+        let answer = self.timed(|opened| opened.on_change(table, call))?;
+        match answer.result {
+            TAPLINE_EXIT_KEEP | TAPLINE_EXIT_DROP if call.mistake.is_none() => {
+                Ok(answer.result == TAPLINE_EXIT_KEEP)
+            }
+            _ => Err(self.stopped_at(call, answer)),
+        }
+    }
+
+    #[inline]
+    fn timed(&mut self, call: impl FnOnce(&mut Opened) -> Answer) -> Result<Answer> {
+        let opened = match &mut self.opened {
+            Some(opened) => opened,
+            none => none.insert(self.library.open()?),
+        };
+        let Some(work) = self.library.work.get() else {
+            return Ok(call(opened));
+        };
+        work.calls.fetch_add(1, Relaxed);
+        let began = (self.untimed == 0).then(Instant::now);
+        let answer = call(opened);
+        if let Some(spent) = began.map(|began| began.elapsed()) {
+            work.nanoseconds
+                .fetch_add((spent * self.stride).as_nanos() as u64, Relaxed);
+            self.stride = if spent < QUICK { SAMPLED } else { 1 };
+            self.untimed = self.stride;
+        }
+        self.untimed -= 1;
+        Ok(answer)
+    }
+
+    /// A transaction that has begun and will not end closes the exit, as its header promises.
+    #[inline]
+    fn give_up(&mut self) {
+        self.coming = None;
+        if std::mem::take(&mut self.is_in_transaction) {
+            self.opened = None;
+        }
+    }
+
+    fn check(&self, answer: Answer, place: impl FnOnce() -> String) -> Result<()> {
+        match answer.result {
+            TAPLINE_EXIT_KEEP => Ok(()),
+            _ => Err(self.stopped(&place(), &answer.reason())),
+        }
+    }
+
+    #[cold]
+    fn stopped_at(&self, call: &mut Call<'_>, answer: Answer) -> Error {
+        let table = call.schema.hints.role.shown_name(&call.schema.name);
+        let place = format!("at a row of {table:?} ({})", call.key());
+        let mistake = call.mistake.take().map(|mistake| format!("it {mistake}"));
+        self.stopped(&place, &mistake.unwrap_or_else(|| answer.reason()))
+    }
+
+    fn stopped(&self, place: &str, reason: &str) -> Error {
+        let message = format!(
+            "the exit {} stopped the consumer {place}: {reason}",
+            self.library.name
+        );
+        Error::new(ErrorKind::Exit, message).with_next_step(
+            "mend the cause and start again: the exit will see that transaction anew",
+        )
+    }
+}

@@ -1,0 +1,71 @@
+//! Mappings that need values which a source's updates leave out.
+//!
+//! Such an update reloads its table, which is right but slow. So a table that is known to have
+//! such values is refused beforehand.
+
+use std::sync::Arc;
+
+use tapline::Table;
+
+use super::Mapper;
+use super::expression::Columns;
+use super::layout::Layout;
+use crate::decode::{self, Wishes};
+use crate::schema::quoted;
+use crate::source::Source;
+use crate::target::Holdings;
+use crate::{Kind, Result};
+
+/// The statement that makes a source send a table's rows whole, where there is one.
+pub(crate) fn whole_rows_advice(table: &Table) -> Option<String> {
+    let (schema, name) = (
+        quoted(table.attribute("schema")?),
+        quoted(table.attribute("table")?),
+    );
+    Some(format!("ALTER TABLE {schema}.{name} REPLICA IDENTITY FULL"))
+}
+
+impl Mapper {
+    /// What the target keeps up already is let be, so that it stands in the way of no other change.
+    pub(crate) fn check_withheld(
+        &self,
+        tables: &[Arc<Table>],
+        source: &mut dyn Source,
+        holdings: &Holdings,
+    ) -> Result<()> {
+        if self.0.rules.is_empty() || self.request().kind == Kind::Copy {
+            return Ok(());
+        }
+        for (name, large) in source.withheld()? {
+            let Some(table) = tables.iter().find(|table| table.name == name) else {
+                continue;
+            };
+            let wishes = Wishes {
+                postgres_values: true,
+                ..Wishes::default()
+            };
+            let plain = decode::decoder(table, wishes)?;
+            let (decoded, native) = (&plain.schemas()[0], &plain.schemas()[0]);
+            let is_large = |column: usize| large.contains(&decoded.columns[column].name);
+            let is_mapped = |held: &crate::target::HeldTable| {
+                held.source_table == name
+                    && held.request == self.request().name
+                    && held.shape.is_mapped()
+            };
+            for rules in self.0.rules.iter().filter(|rules| rules.is_for(&name)) {
+                let layout = Layout::new(rules, Columns { decoded, native }, &[])?;
+                if let Some(key) = layout.output.setting_that_needs(is_large)
+                    && !holdings.tables.iter().any(is_mapped)
+                {
+                    let cause =
+                        "it needs large values, which the source logs only when they change";
+                    let advice = whole_rows_advice(table).unwrap_or_default();
+                    let next_step =
+                        format!("run {advice} at the source, or the same for each partition");
+                    return Err(rules.fault(key, None, cause).with_next_step(next_step));
+                }
+            }
+        }
+        Ok(())
+    }
+}
