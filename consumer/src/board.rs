@@ -201,7 +201,9 @@ impl Board {
     /// Notes that one end works, which says nothing of the other.
     pub fn reach(&self, reached: Stage) {
         let link = &mut self.lock().link;
-        if !matches!(link, Link::Waiting { stage, .. } if *stage != reached) {
+        // The source is reached last, once the tables are on the board.
+        let is_early = *link == Link::Starting && reached == Stage::Target;
+        if !is_early && !matches!(link, Link::Waiting { stage, .. } if *stage != reached) {
             *link = Link::Up;
         }
     }

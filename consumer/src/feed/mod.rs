@@ -191,9 +191,12 @@ impl<'a> Feed<'a> {
 
     /// Runs until there is a reason to end. Whole transactions are sent even after an error.
     pub fn run(mut self, source: &mut dyn Source, outset: Outset) -> Result<Ending> {
-        self.report_condition(source.condition());
-        let ending =
-            (self.set_out(source, outset)).and_then(|mut reader| self.follow(source, &mut reader));
+        let ending = self.set_out(source, outset).and_then(|mut reader| {
+            // Only now, so that whoever sees the link up also sees how the tables stand.
+            self.progress.board.reach(crate::Stage::Source);
+            self.report_condition(source.condition());
+            self.follow(source, &mut reader)
+        });
         self.outbox.send_last();
         match ending {
             Err(error) if error.kind() == ErrorKind::Lost => Ok(Ending::Break(Reason::LostPlace)),

@@ -144,7 +144,6 @@ impl Consumer {
             self.progress.meter.clone(),
         );
         self.progress.meter.begin_session(stored, self.loaders);
-        self.progress.board.reach(Stage::Source);
         let (applied, read) = std::thread::scope(|scope| {
             let ends_threads = session.stop.on_drop();
             let loads = Loads::serve(queue, scope, session)?;

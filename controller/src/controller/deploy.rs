@@ -156,7 +156,7 @@ impl Controller {
                     let warning =
                         format!("{name:?} is not running for {key}, so it was not drained");
                     reply.warnings.push(warning);
-                } else if self.queued_rows(&key, name) != Some(0) {
+                } else if self.queued_rows(&key, name).await != Some(0) {
                     return Err(undrained(format!("{name:?} is not running for {key}")));
                 }
             }

@@ -9,7 +9,6 @@ use crate::command::Reply;
 use crate::config::Key;
 use crate::console::counted;
 use crate::failure::Result;
-use crate::gauge::Capture;
 use crate::signals::blocking;
 use crate::supervisor::Consumer;
 
@@ -23,7 +22,7 @@ impl Controller {
         let consumers = self.active().consumers_of(request, target.as_deref())?;
         let mut reply = Reply::default();
         for Consumer { key, .. } in consumers.iter().map(Arc::as_ref) {
-            let queued = self.queued_rows(key, request);
+            let queued = self.queued_rows(key, request).await;
             let queued = queued.map_or("all changes".to_owned(), |rows| counted(rows, "change"));
             let verb = if confirmed { "dropped" } else { "this drops" };
             let target = &key.target;
@@ -95,15 +94,15 @@ impl Controller {
         reply.faults.extend(self.obey().await);
     }
 
-    /// By the monitor's last measure, if it has one.
-    pub(super) fn queued_rows(&self, key: &Key, request: &str) -> Option<u64> {
-        let request = self
-            .status()
-            .requests
-            .into_iter()
-            .find(|it| it.name == request)?;
-        let tables = request.tables.iter().filter(|it| it.target == key.target);
-        (request.capture != Capture::Unknown).then(|| tables.map(|it| it.figures.queue_depth).sum())
+    /// As of now. `None` if the journal cannot tell.
+    pub(super) async fn queued_rows(&self, key: &Key, request: &str) -> Option<u64> {
+        if self.active().saved.discarded(key).any(|it| it == request) {
+            return Some(0);
+        }
+        let reading = self.0.gauges.fresh_reading(key).await?;
+        let tables = reading.requests.get(request).into_iter().flatten();
+        let rows = tables.map(|(_, waiting)| waiting.rows).sum();
+        (rows > 0 || !reading.lag.estimated).then_some(rows)
     }
 }
 

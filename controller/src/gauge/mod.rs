@@ -12,6 +12,7 @@ mod round;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, mpsc};
+use std::time::{Duration, Instant};
 
 use crate::alert::Alerts;
 use crate::config::{Config, Key};
@@ -21,6 +22,9 @@ pub use host::HostWatch;
 use interval::History;
 pub use queue::{Reading, Waiting};
 use round::Rounds;
+
+const READING_PATIENCE: Duration = Duration::from_secs(3);
+const READING_INTERVAL: Duration = Duration::from_millis(5);
 
 /// Its threads end once it is dropped.
 pub struct Gauges {
@@ -82,6 +86,19 @@ impl Gauges {
 
     pub fn host(&self, source: &str) -> Option<Arc<HostWatch>> {
         lock(&self.shared.plan).hosts.get(source).cloned()
+    }
+
+    /// One that begins after this call, if the queue can be measured.
+    pub async fn fresh_reading(&self, consumer: &Key) -> Option<Arc<Reading>> {
+        let asked = Instant::now();
+        let _ = self.wake.send(());
+        while asked.elapsed() < READING_PATIENCE {
+            tokio::time::sleep(READING_INTERVAL).await;
+            if let Some(reading) = self.reading(consumer).filter(|it| it.taken > Some(asked)) {
+                return Some(reading);
+            }
+        }
+        None
     }
 
     pub fn reading(&self, consumer: &Key) -> Option<Arc<Reading>> {

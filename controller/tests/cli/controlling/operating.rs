@@ -63,7 +63,8 @@ fn stops_and_the_deployed_configuration_survive_a_kill_and_nothing_is_reloaded()
         table(&status, "sales", "sale")["initial_state"],
         Value::Null
     );
-    assert!(!controller.stop().stdout.contains("Initial State"));
+    let log = controller.stop().stdout;
+    assert!(!log.contains("Initial State"), "{log}");
 }
 
 #[test]
@@ -111,7 +112,6 @@ fn a_deleted_queue_needs_a_reload_also_if_its_target_was_away() {
     controller.wait_for("Replicating");
     scratch.tapline("stop sales").succeeded();
     add_rows(&scratch, 2);
-    controller.wait_until(|it| table(it, "sales", "sale")["figures"]["queue_depth"] == 1);
     let asked = scratch
         .tapline("queue delete sales")
         .refused(&["nothing was deleted", "--yes"]);
