@@ -41,7 +41,7 @@ pub fn open(path: &Path) -> Result<Box<dyn Source>> {
         database.fence().map_err(|error| explain(path, error))
     })?;
     source.arm_before_use(false);
-    source.is_fresh = true;
+    (source.is_fresh, source.may_write) = (true, true);
     Ok(Box::new(source))
 }
 
@@ -84,6 +84,7 @@ fn open_or(
         migration,
         must_arm: false,
         is_fresh: false,
+        may_write: false,
         watch,
     })
 }
@@ -119,6 +120,7 @@ struct SqliteSource {
     must_arm: bool,
     /// Opened for replication, and not yet fenced or polled.
     is_fresh: bool,
+    may_write: bool,
     watch: Watch,
 }
 
@@ -267,6 +269,9 @@ impl Source for SqliteSource {
     }
 
     fn scan(&mut self, table: &str) -> Result<Option<Box<dyn Scan + '_>>> {
+        if self.may_write {
+            self.with(|database, _| database.seal_columns(table))?;
+        }
         let (path, journal) = (self.path.clone(), self.journal.clone());
         let scan =
             self.with(|database, journal| TableScan::start(database, journal, table, path))?;

@@ -107,3 +107,44 @@ fn a_consumer_that_dies_around_any_commit_alters_each_table_once() {
         assert!(deaths >= 8, "only {deaths} deaths");
     }
 }
+
+#[test]
+fn an_index_of_the_users_does_not_go_with_a_column_unannounced() {
+    for kind in KINDS {
+        let scratch = Scratch::captured(
+            "CREATE TABLE t(id INTEGER PRIMARY KEY, a INT, b INT); INSERT INTO t VALUES (1, 1, 1), (2, 1, 2)",
+        );
+        let target = Target::new(kind, &scratch);
+        catch_up(&scratch, &target);
+        target.client().rows("CREATE UNIQUE INDEX mine ON t(a, b)");
+        scratch.write("ALTER TABLE t DROP b; INSERT INTO t VALUES (3, 1)");
+        let ran = Process::run(&mut once(&scratch, &target), "").succeeded();
+        assert!(ran.stderr.contains("mine"), "{ran:?}");
+        assert_eq!(target.difference(&scratch), Ok(()));
+    }
+}
+
+#[test]
+fn a_column_is_told_from_its_successor_though_no_writer_may_renew_the_seal() {
+    const WRITER: &str = "
+import sqlite3 as s, sys
+db = s.connect(sys.argv[1], isolation_level=None)
+db.enable_load_extension(True)
+db.load_extension(sys.argv[2])
+db.set_authorizer(lambda action, *_: s.SQLITE_DENY * (action in (s.SQLITE_CREATE_VIEW, s.SQLITE_DROP_VIEW)))
+db.executescript(sys.argv[3])";
+    let scratch = Scratch::captured(
+        "CREATE TABLE t(id INTEGER PRIMARY KEY, v TEXT); INSERT INTO t VALUES (1, 'a')",
+    );
+    let target = Target::new(None, &scratch);
+    catch_up(&scratch, &target);
+    for sql in [
+        "ALTER TABLE t ADD x INT DEFAULT 0; UPDATE t SET x = 5",
+        "ALTER TABLE t DROP x; ALTER TABLE t ADD x INT DEFAULT 0",
+    ] {
+        let mut python = scratch.command(PYTHON);
+        python.args(["-c", WRITER, SHOP]).arg(extension()).arg(sql);
+        Process::run(&mut python, "").succeeded();
+        catch_up(&scratch, &target);
+    }
+}

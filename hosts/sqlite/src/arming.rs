@@ -27,7 +27,7 @@ pub(crate) enum Scope {
     Unasked { transient_too: bool },
 }
 
-const WARY: Scope = Scope::Unasked {
+pub(crate) const WARY: Scope = Scope::Unasked {
     transient_too: false,
 };
 
@@ -71,11 +71,8 @@ pub(crate) fn arm_at_commit(db: &Db, schema: &Schema, catalog: &Catalog) -> Resu
     match arm(db, schema, catalog, &choice, WARY) {
         // The next writer starts from the old ledger again, and cannot trust the rows by then.
         Err(error) if matches!(error.code(), code::AUTH | code::LOCKED) => {
-            let sealed = Catalog::read(db, schema)?.ledger;
-            let lineage =
-                |ledger: &Ledger, number| Some(ledger.tables.get(&number)?.lineage.clone());
             let mut tables = catalog.coverage(db, schema)?.captured;
-            tables.retain(|t| lineage(&sealed, t.number) != lineage(&catalog.ledger, t.number));
+            tables.retain(|table| catalog.altered.contains(&table.number));
             // A reader of a shared cache soon ends, so no altered table goes without a seal for it.
             match error.code() == code::LOCKED && !tables.is_empty() {
                 true => Err(error),

@@ -5,7 +5,7 @@
 //! arming ends by creating a view, the seal, and only objects older than that count. VACUUM keeps
 //! this order. The seal's text is the ledger.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::CString;
 use std::sync::Arc;
 
@@ -113,6 +113,8 @@ pub(crate) struct Catalog {
     pub ledger: Arc<Ledger>,
     /// The schema has changed since the seal was made, and `ledger` is what the next will say.
     pub is_draft: bool,
+    /// The numbers of the tables whose columns a draft has otherwise than the seal.
+    pub altered: HashSet<u32>,
 }
 
 /// The tables of a database, by whether their changes reach the journal.
@@ -179,7 +181,12 @@ impl Catalog {
         let mut catalog = Self::read(db, schema)?;
         if catalog.ledger.cookie != cookie && !catalog.is_empty() {
             let last = draft.unwrap_or(&catalog.ledger);
-            catalog.ledger = next_ledger(db, schema, &catalog, last, cookie)?.into();
+            let next = next_ledger(db, schema, &catalog, last, cookie)?;
+            let sealed = |number| Some(&catalog.ledger.tables.get(number)?.lineage);
+            let tables = next.tables.iter();
+            let altered = tables.filter(|(number, entry)| sealed(number) != Some(&entry.lineage));
+            catalog.altered = altered.map(|(number, _)| *number).collect();
+            catalog.ledger = next.into();
             catalog.is_draft = true;
         }
         Ok(catalog)

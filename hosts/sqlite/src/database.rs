@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tapline::Journal;
 
-use crate::arming::{self, Scope, atomically};
+use crate::arming::{self, Scope, WARY, atomically};
 use crate::capture::Capture;
 use crate::catalog::{Catalog, Coverage, Schema};
 use crate::ffi::{Db, OwnedDb, load_into};
@@ -118,6 +118,17 @@ impl Database {
             arming::arm_and_fence(capture, schema, scope)?;
             self.cookie().map(Some)
         })
+    }
+
+    /// Before a table is loaded, makes the seal say which column is which. A writer that may not
+    /// do so leaves no record of a column, which could then be replaced by one like it unnoticed.
+    pub fn seal_columns(&self, table: &str) -> Result<()> {
+        let catalog = self.read(|_| self.catalog())?;
+        let number = catalog.covered_number(table.as_bytes());
+        match number.is_some_and(|number| catalog.altered.contains(&number)) {
+            true => self.write(|it| arming::arm_and_fence(it, &self.schema, WARY).map(drop)),
+            false => Ok(()),
+        }
     }
 
     fn write<T>(&self, work: impl FnOnce(&Capture) -> Result<T>) -> Result<T> {

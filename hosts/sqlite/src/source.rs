@@ -58,6 +58,9 @@ pub(crate) struct Source {
     drafts: Vec<(c_int, Arc<Ledger>)>,
     link: Option<Link>,
     has_joined: bool,
+    /// Whether the running statement drops a table, once that has been asked. Within a transaction
+    /// such a statement has a savepoint of its own.
+    is_dropping: Option<bool>,
     part: Part,
     /// `Db::log_handle` when the database was last seen in WAL mode.
     wal_handle: Option<usize>,
@@ -77,6 +80,7 @@ impl Source {
             drafts: Vec::new(),
             link: None,
             has_joined: false,
+            is_dropping: None,
             part: Part::default(),
             wal_handle: None,
             images: Default::default(),
@@ -110,7 +114,10 @@ impl Source {
             return Ok(());
         }
         let (definition, [before, after]) = (table.definition(journal)?, &mut self.images);
-        if change.operation == Operation::Delete && change.is_part_of_drop() {
+        if change.operation == Operation::Delete
+            && *self.is_dropping.get_or_insert_with(|| change.is_by_drop())
+            && change.is_direct()
+        {
             // Targets keep the rows of a table that is gone. One that survives is loaded again.
             return Ok(writer.reload(definition)?);
         }
@@ -265,6 +272,7 @@ impl Source {
     /// Forgets `level` and all above it.
     #[inline]
     pub fn release(&mut self, level: c_int) -> Result<()> {
+        self.is_dropping = None;
         for (levels, _) in &mut self.drafts {
             *levels = level.min(*levels);
         }
@@ -360,6 +368,7 @@ impl Source {
         if !self.drafts.is_empty() {
             (self.drafts, self.tables, self.is_stale) = (Vec::new(), None, true);
         }
+        self.is_dropping = None;
         self.part.savepoints.clear();
         (self.part.previous_token, self.part.is_fence) = (None, false);
         (self.part.token.take(), std::mem::take(&mut self.has_joined))

@@ -228,6 +228,22 @@ impl MySql {
                     |name: &String| !change.drop.contains(name) && retyped(name).is_none();
                 steps.extend(self.dropping_key(table, &index, is_untouched)?);
             }
+            let is_users = !is_key(&index) && !index.name.starts_with("_tapline");
+            let lost = index.columns.iter().find(|name| change.drop.contains(name));
+            if let Some(lost) = lost.filter(|_| is_users) {
+                // Without one of its columns, a unique index would refuse rows that the source has.
+                let goes = index.unique || index.columns.iter().all(|it| change.drop.contains(it));
+                steps.extend(
+                    index
+                        .unique
+                        .then(|| format!("DROP INDEX {}", quoted(&index.name))),
+                );
+                let fate = if goes { "goes with" } else { "loses" };
+                log::warn!(
+                    "your index {:?} on {table:?} {fate} the column {lost:?}, which the source has dropped",
+                    index.name
+                );
+            }
             let grows = |name| {
                 let form = retyped(name).map(|(_, new)| new.form);
                 matches!(form, Some(Form::Text { .. } | Form::Bytes { .. }))

@@ -226,6 +226,14 @@ impl MySql {
         Ok(!self.session.rows::<1>(sql, &[table])?.is_empty())
     }
 
+    /// Whether one leads to the table, or from it.
+    pub(super) fn has_foreign_keys(&mut self, table: &str) -> Result<bool> {
+        let sql = "SELECT 1 FROM information_schema.REFERENTIAL_CONSTRAINTS
+            WHERE (constraint_schema, table_name) = (DATABASE(), ?)
+                OR (unique_constraint_schema, referenced_table_name) = (DATABASE(), ?)";
+        Ok(!self.session.rows::<1>(sql, &[table, table])?.is_empty())
+    }
+
     /// A view, in any database, that reads one of these columns, and that column.
     pub(super) fn view_of<'a>(
         &mut self,

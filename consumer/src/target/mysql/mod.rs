@@ -233,6 +233,24 @@ impl Server for MySql {
         self.advance(sequence)
     }
 
+    fn make_like(&mut self, place: &Place, model: &Place) -> Result<bool> {
+        if self.has_triggers(&model.name)? || self.has_foreign_keys(&model.name)? {
+            return Ok(false);
+        }
+        let create = format!(
+            "CREATE TABLE {} LIKE {}",
+            self.path(place),
+            self.path(model)
+        );
+        self.session.run(&create).map(|()| true)
+    }
+
+    fn exchange(&mut self, places: [&Place; 3]) -> Result<()> {
+        let [one, other, free] = places.map(|place| self.path(place));
+        let rename = format!("RENAME TABLE {one} TO {free}, {other} TO {one}, {free} TO {other}");
+        self.session.run(&rename)
+    }
+
     fn writer(&mut self, table: &Table) -> Result<Writer> {
         self.new_writer(table)
     }

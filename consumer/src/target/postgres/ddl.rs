@@ -1,5 +1,7 @@
 //! Makes and alters tables. Nothing here cascades.
 
+use std::collections::BTreeSet;
+
 use super::Postgres;
 use super::binary::put;
 use super::fault::Subject;
@@ -16,6 +18,14 @@ use crate::{ErrorKind, Result, Schema, Value};
 /// The names of the indexes that tapline makes begin so.
 pub(super) const KEY: &str = "_tapline_key_";
 pub(super) const INDEX: &str = "_tapline_index_";
+
+/// The definitions of the user's indexes that have a column, also within an expression.
+const USERS_INDEXES: &str = "
+    SELECT pg_get_indexdef(indexrelid) FROM pg_index JOIN pg_class c ON c.oid = indexrelid
+        JOIN pg_attribute ON attrelid = indrelid AND attname = $2
+    WHERE indrelid = to_regclass($1) AND NOT starts_with(relname, '_tapline')
+        AND (attnum = ANY (indkey) OR EXISTS (SELECT FROM pg_depend
+            WHERE (classid, objid) = (c.tableoid, c.oid) AND (refobjid, refobjsubid) = (indrelid, attnum)))";
 
 impl Postgres {
     pub(super) fn run(&mut self, sql: &str) -> Result<()> {
@@ -170,6 +180,10 @@ impl Postgres {
 
     pub(super) fn alter_table(&mut self, place: &Place, change: &Change<'_>) -> Result<()> {
         let path = self.path(place);
+        let mut lost = Vec::new();
+        for column in &change.drop {
+            lost.extend(self.pipe.query(USERS_INDEXES, &[&path, column])?.concat());
+        }
         let mut steps: Vec<_> = change
             .drop
             .iter()
@@ -216,6 +230,9 @@ impl Postgres {
         for step in steps {
             let altered = self.run(&format!("ALTER TABLE {path} {step}"));
             altered.map_err(|error| error.at(format!("in altering {:?}", place.full_name())))?;
+        }
+        for index in BTreeSet::from_iter(lost) {
+            log::warn!("an index of yours goes with a column that the source has dropped: {index}");
         }
         for (column, value) in &change.assign {
             let rows = self.own_rows(place)?;

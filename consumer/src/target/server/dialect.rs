@@ -97,6 +97,15 @@ pub(crate) trait Server: Send + Sized + 'static {
     /// Does all of it or nothing.
     fn alter(&mut self, place: &Place, change: &Change<'_>) -> Result<()>;
     fn rename(&mut self, from: &Place, to: &Place) -> Result<()>;
+    /// Where DDL commits: makes an empty table like another, which can take its place with
+    /// [`Server::exchange`]. `false`: it would lack something, such as a trigger, so there is none.
+    fn make_like(&mut self, _place: &Place, _model: &Place) -> Result<bool> {
+        Ok(false)
+    }
+    /// Gives each of two tables the other's name, at once. The third name is free.
+    fn exchange(&mut self, _places: [&Place; 3]) -> Result<()> {
+        Ok(())
+    }
     /// Removes what made a write fail with `Narrow`, where that was no column's form.
     fn relieve(&mut self) -> Result<Vec<Widened>> {
         Ok(Vec::new())

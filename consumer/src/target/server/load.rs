@@ -184,7 +184,7 @@ impl<S: Server> Session<S> {
         };
         match refit.spoils_rows() {
             true => Ok(()),
-            false => self.refit(&place, &refit),
+            false => self.refit(&place, &refit, None),
         }
     }
 
@@ -242,12 +242,15 @@ impl<S: Server> Session<S> {
             }
             (Verdict::Refit(existing, old), _, true) => {
                 record.stage.clone_from(&old.stage);
-                self.refit(&place, &Refit::new::<S>(&existing, &old, &layout))?;
+                let new_rows = Some((&stage.place, &layout));
+                self.refit(&place, &Refit::new::<S>(&existing, &old, &layout), new_rows)?;
                 // Where DDL can follow the rows, a missing index is built on the new ones.
                 let indexes_last = S::DIALECT.abilities.transactional_ddl;
                 let mut first = layout.clone();
                 first.indexes.retain(|_| !indexes_last);
-                self.despite_old_rows(&place, |server| server.index(&place, &first))?;
+                self.despite_old_rows(&place, new_rows, |server, place| {
+                    server.index(place, &first)
+                })?;
                 record.mark = self.server.mark(&place)?;
                 self.refill(&stage.place, &place, &layout, keeps_own)?;
                 if indexes_last {
@@ -255,7 +258,7 @@ impl<S: Server> Session<S> {
                 }
             }
             (Verdict::Fill(_, _, refit), _, false) => {
-                refit.map_or(Ok(()), |refit| self.refit(&place, &refit))?;
+                refit.map_or(Ok(()), |refit| self.refit(&place, &refit, None))?;
                 record.mark = self.server.mark(&place)?;
                 self.refill(&stage.place, &place, &layout, keeps_own)?;
             }

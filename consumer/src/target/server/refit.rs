@@ -1,10 +1,15 @@
 //! Gives a table the columns and key of the rows that it is reloaded with.
 
 use super::catalog::Record;
+use super::copy::list;
 use super::dialect::{Change, Definition, Existing, ExistingColumn, Layout, Place, Server};
 use super::session::Session;
+use crate::connect::random_name;
 use crate::target::form::{Form, Limit};
 use crate::{Error, ErrorKind, Result, Value};
+
+/// A stage whose rows readers may see ahead of time, rather than none, and their table's layout.
+pub(super) type NewRows<'a> = (&'a Place, &'a Layout);
 
 pub(super) struct Refit {
     old: Record,
@@ -112,7 +117,12 @@ fn always_casts(from: Form, to: Form) -> bool {
 
 impl<S: Server> Session<S> {
     /// Alters the columns. The key is left to [`Server::index`].
-    pub(super) fn refit(&mut self, place: &Place, refit: &Refit) -> Result<()> {
+    pub(super) fn refit(
+        &mut self,
+        place: &Place,
+        refit: &Refit,
+        new_rows: Option<NewRows<'_>>,
+    ) -> Result<()> {
         let Refit {
             old,
             change,
@@ -139,7 +149,9 @@ impl<S: Server> Session<S> {
         self.before_ddl()?;
         match change.is_empty() {
             true => Ok(()),
-            false => self.despite_old_rows(place, |server| server.alter(place, change)),
+            false => {
+                self.despite_old_rows(place, new_rows, |server, place| server.alter(place, change))
+            }
         }
     }
 
@@ -148,18 +160,34 @@ impl<S: Server> Session<S> {
     pub(super) fn despite_old_rows(
         &mut self,
         place: &Place,
-        ddl: impl Fn(&mut S) -> Result<()>,
+        new_rows: Option<NewRows<'_>>,
+        ddl: impl Fn(&mut S, &Place) -> Result<()>,
     ) -> Result<()> {
         let is_of_rows = |error: &Error| {
             error.kind() == ErrorKind::RowRejected && !S::DIALECT.abilities.transactional_ddl
         };
-        match ddl(&mut self.server) {
-            Err(error) if is_of_rows(&error) => {
-                let emptying = self.emptying(place)?;
-                self.server.execute(&emptying, &[])?;
-                ddl(&mut self.server)
-            }
-            done => done,
+        match ddl(&mut self.server, place) {
+            Err(error) if is_of_rows(&error) => {}
+            done => return done,
         }
+        let [twin, free] = [(); 2].map(|()| Place {
+            name: self.stage_prefix() + &random_name(),
+            ..place.clone()
+        });
+        if let Some((stage, layout)) = new_rows
+            && self.server.make_like(&twin, place)?
+        {
+            let columns = list::<S>(layout.columns.iter().map(|column| &column.name));
+            let (to, from) = (self.server.path(&twin), self.server.path(stage));
+            let fill = format!("INSERT INTO {to} ({columns}) SELECT {columns} FROM {from}");
+            let exchanged = ddl(&mut self.server, &twin)
+                .and_then(|()| self.server.index(&twin, layout))
+                .and_then(|()| self.server.execute(&fill, &[]))
+                .and_then(|_| self.server.exchange([place, &twin, &free]));
+            return exchanged.and(self.drop_table(&twin));
+        }
+        let emptying = self.emptying(place)?;
+        self.server.execute(&emptying, &[])?;
+        ddl(&mut self.server, place)
     }
 }

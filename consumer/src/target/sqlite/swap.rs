@@ -17,7 +17,6 @@ use crate::{Action, Changes, Result, Row, Schema, Value};
 pub(super) struct Parked<'a> {
     connection: &'a Connection,
     schema: &'a Schema,
-    statements: &'a Statements,
     /// The schema's columns, then the user's further ones.
     columns: Vec<String>,
     values: Changes,
@@ -25,11 +24,7 @@ pub(super) struct Parked<'a> {
 }
 
 impl<'a> Parked<'a> {
-    pub fn new(
-        connection: &'a Connection,
-        schema: &'a Schema,
-        statements: &'a Statements,
-    ) -> Result<Self> {
+    pub fn new(connection: &'a Connection, schema: &'a Schema) -> Result<Self> {
         let mut stored = connection
             .prepare_cached("SELECT name FROM pragma_table_xinfo(?1) WHERE NOT hidden")?;
         let mut columns: Vec<String> = schema.columns.iter().map(|c| quoted(&c.name)).collect();
@@ -45,7 +40,6 @@ impl<'a> Parked<'a> {
         Ok(Self {
             connection,
             schema,
-            statements,
             columns,
             values: Changes::default(),
             by_key: HashMap::new(),
@@ -62,16 +56,16 @@ impl<'a> Parked<'a> {
         true
     }
 
-    /// Takes out the row of a set of one update, and applies that.
-    pub fn park(&mut self, set: &Set<'_>) -> Result<()> {
+    /// Takes out the row of a set of one update, and applies that. An upsert may find none.
+    pub fn park(&mut self, statements: &Statements, set: &Set<'_>) -> Result<()> {
         let (old, mut text) = (set.entries[0].old, String::new());
         let take = format!(
             "{} RETURNING {}",
-            self.statements.delete(),
+            statements.delete(),
             self.columns.join(", ")
         );
         let mut take = self.connection.prepare_cached(&take)?;
-        for (parameter, &column) in (1..).zip(&self.statements.identity) {
+        for (parameter, &column) in (1..).zip(&statements.identity) {
             bind(
                 &mut take,
                 parameter,
@@ -79,11 +73,17 @@ impl<'a> Parked<'a> {
             )?;
         }
         let mut found = take.raw_query();
-        let found = found.next()?.ok_or(rusqlite::Error::QueryReturnedNoRows)?;
-        let row = self.values.row(self.columns.len());
-        for column in 0..row.columns() {
-            self.values
-                .set(row, column, from_sql(found.get_ref(column)?));
+        let found = found.next()?;
+        let row = self.values.row(match (found, set.action) {
+            (Some(_), _) => self.columns.len(),
+            // The user's further columns will get their defaults.
+            (None, Action::Upsert) => self.schema.columns.len(),
+            (None, _) => return Err(rusqlite::Error::QueryReturnedNoRows.into()),
+        });
+        if let Some(found) = found {
+            for column in 0..row.columns() {
+                (self.values).set(row, column, from_sql(found.get_ref(column)?));
+            }
         }
         self.values.emit(0, Action::Insert, row);
         self.change(row, set);
@@ -91,11 +91,12 @@ impl<'a> Parked<'a> {
     }
 
     pub fn put_back(self) -> Result<()> {
-        let (table, values) = (quoted(&self.schema.name), vec!["?"; self.columns.len()]);
-        let (columns, values) = (self.columns.join(", "), values.join(", "));
-        let insert = format!("INSERT OR FAIL INTO {table} ({columns}) VALUES ({values})");
-        let mut insert = self.connection.prepare_cached(&insert)?;
+        let table = quoted(&self.schema.name);
         for (_, _, row) in self.values.iter() {
+            let columns = self.columns[..row.columns()].join(", ");
+            let values = vec!["?"; row.columns()].join(", ");
+            let insert = format!("INSERT OR FAIL INTO {table} ({columns}) VALUES ({values})");
+            let mut insert = self.connection.prepare_cached(&insert)?;
             for column in 0..row.columns() {
                 bind(&mut insert, column + 1, self.values.get(row, column))?;
             }

@@ -114,7 +114,7 @@ impl TableWriter {
     fn write_all_columns(&mut self, connection: &Connection, set: &Set<'_>) -> Result<()> {
         let may_swap = set.table.constrained && !set.table.schema.key.is_empty();
         match set.action {
-            Action::Update if may_swap && set.entries.len() > 1 => {
+            Action::Update | Action::Upsert if may_swap && set.entries.len() > 1 => {
                 self.update_in_turn(connection, set)
             }
             Action::Upsert if self.statements.nullable_key => self.upsert_nullable(connection, set),
@@ -137,18 +137,14 @@ impl TableWriter {
                 self.binder.check(set.changes, entries[0].row)?;
                 continue;
             }
-            match (self.updater).update(connection, &self.statements, &mut self.binder, &one) {
+            match self.write_all_columns(connection, &one) {
                 Err(error) if error.kind() == ErrorKind::RowRejected => {
                     self.binder.check(set.changes, entries[0].row)?;
                     let parked = match &mut parked {
                         Some(parked) => parked,
-                        none => none.insert(Parked::new(
-                            connection,
-                            &set.table.schema,
-                            &self.statements,
-                        )?),
+                        none => none.insert(Parked::new(connection, &set.table.schema)?),
                     };
-                    parked.park(&one)?;
+                    parked.park(&self.statements, &one)?;
                 }
                 updated => updated?,
             }

@@ -371,6 +371,36 @@ fn readers_keep_the_old_rows_while_a_reload_changes_a_type() {
 }
 
 #[test]
+fn old_rows_that_cannot_be_converted_give_way_to_the_new_ones_at_once() {
+    let rig =
+        rig("CREATE TABLE t (id INTEGER PRIMARY KEY, v TEXT); INSERT INTO t VALUES (1, 'one')");
+    rig.once();
+    (rig.target).execute("CREATE INDEX mine ON t (id, v(5)); CREATE VIEW seen AS SELECT v FROM t");
+    let watcher = rig
+        .target
+        .watch(|client| match client.try_lines("SELECT * FROM seen") {
+            Ok(rows) => assert!(rows == ["one"] || rows == ["1"], "{rows:?}"),
+            // That is how the server tells of a table that is younger than the snapshot.
+            Err(error) => assert!(error.contains("definition has changed"), "{error}"),
+        });
+    rig.source.migrate(
+        "CREATE TABLE n (id INTEGER PRIMARY KEY, v INT); INSERT INTO n VALUES (1, 1);
+         DROP TABLE t; ALTER TABLE n RENAME TO t",
+    );
+    rig.once();
+    watcher.finish();
+    assert_eq!(rig.target.column_type("t", "v"), "bigint");
+    assert_eq!(
+        rig.target.lines("SELECT v FROM t FORCE INDEX (mine)"),
+        ["1"]
+    );
+    assert!(!rig.target.tables().concat().contains("stage"));
+    rig.source.commit("UPDATE t SET v = 2");
+    rig.catch_up();
+    rig.assert_equal(&["t"]);
+}
+
+#[test]
 fn a_key_gives_way_to_the_rowid_and_comes_back() {
     let rig =
         rig("CREATE TABLE t (k TEXT PRIMARY KEY, v INT); INSERT INTO t VALUES ('a', 1), ('b', 2)");

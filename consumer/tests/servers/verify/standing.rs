@@ -15,6 +15,7 @@ crate::on_every_target!(
     a_repair_spares_other_rows_and_the_users_own_columns,
     a_table_that_is_emptied_meanwhile_raises_no_alarm,
     child_rows_are_named_and_mended,
+    a_repair_passes_unique_values_among_rows,
 );
 crate::on_both_servers!(
     a_value_that_the_column_cannot_hold_is_a_difference,
@@ -173,6 +174,22 @@ fn a_repair_spares_other_rows_and_the_users_own_columns(kind: Kind) {
         .target
         .lines("SELECT id, name, mine FROM item ORDER BY id");
     assert_eq!(rows, ["1|anvil|1", "2|bellows|2"]);
+}
+
+fn a_repair_passes_unique_values_among_rows(kind: Kind) {
+    let rig = Rig::new(
+        kind,
+        "CREATE TABLE t(id INTEGER PRIMARY KEY, p INT); INSERT INTO t VALUES (1, 1), (2, 2), (3, 3), (4, 4)",
+    );
+    (rig.target).execute(
+        "CREATE TABLE t(id integer PRIMARY KEY, p integer UNIQUE, mine integer DEFAULT 0)",
+    );
+    rig.once();
+    (rig.target).execute("DELETE FROM t; INSERT INTO t VALUES (1, 2, 7), (2, 1, 8), (4, 3, 9)");
+    let report = check(&rig, &repairing());
+    assert!(report.equal, "{report:#?}");
+    let rows = rig.target.lines("SELECT * FROM t ORDER BY id");
+    assert_eq!(rows, ["1|1|7", "2|2|8", "3|3|0", "4|4|9"]);
 }
 
 fn a_table_that_is_altered_meanwhile_is_compared_again(kind: Kind) {

@@ -48,23 +48,29 @@ impl Change<'_> {
         unsafe { (self.api.preupdate.blobwrite)(self.db.handle()) >= 0 }
     }
 
-    /// Whether this is one of the deletes with which `DROP TABLE` enforces foreign keys.
-    ///
-    /// Only the statement that was prepared last is looked at, so that deletes stay cheap.
-    pub fn is_part_of_drop(&self) -> bool {
+    /// Whether the statement makes this change itself, and not by a trigger or a cascade.
+    pub fn is_direct(&self) -> bool {
+        // SAFETY: The hook is running on this connection.
+        unsafe { (self.api.preupdate.depth)(self.db.handle()) == 0 }
+    }
+
+    /// Whether the statement is a `DROP TABLE`, which deletes the rows to enforce foreign keys.
+    /// This looks at all of the connection's statements.
+    pub fn is_by_drop(&self) -> bool {
+        if !self.db.foreign_keys_are_enabled() {
+            return false;
+        }
         let (api, db) = (self.api, self.db.handle());
         // SAFETY: The hook is running on this connection, so none of its statements can be
         // finalised meanwhile. A statement's SQL is null or a C string.
         unsafe {
-            let last = (api.next_stmt)(db, null_mut());
-            let sql = (api.sql)(last);
-            !sql.is_null()
-                && (api.stmt_busy)(last) != 0
-                && (api.preupdate.depth)(db) == 0
-                && is_drop(slice::from_raw_parts(
-                    sql.cast(),
-                    libc::strnlen(sql, LOOKED_AT_BYTES),
-                ))
+            let next = |statement| Some((api.next_stmt)(db, statement)).filter(|it| !it.is_null());
+            let all = std::iter::successors(next(null_mut()), |&statement| next(statement));
+            let running = all.filter(|&statement| (api.stmt_busy)(statement) != 0);
+            running.map(|statement| (api.sql)(statement)).any(|sql| {
+                let length = || libc::strnlen(sql, LOOKED_AT_BYTES);
+                !sql.is_null() && is_drop(slice::from_raw_parts(sql.cast(), length()))
+            })
         }
     }
 

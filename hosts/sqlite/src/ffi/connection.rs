@@ -16,6 +16,7 @@ const OPEN_NOMUTEX: c_int = 0x8000;
 const FCNTL_FILE_POINTER: c_int = 7;
 const FCNTL_JOURNAL_POINTER: c_int = 28;
 const FCNTL_DATA_VERSION: c_int = 35;
+const DBCONFIG_ENABLE_FKEY: c_int = 1002;
 const DBCONFIG_ENABLE_TRIGGER: c_int = 1003;
 const TXN_WRITE: c_int = 2;
 
@@ -109,9 +110,17 @@ impl Db {
     }
 
     pub fn triggers_are_enabled(&self) -> bool {
+        self.is_enabled(DBCONFIG_ENABLE_TRIGGER)
+    }
+
+    pub fn foreign_keys_are_enabled(&self) -> bool {
+        self.is_enabled(DBCONFIG_ENABLE_FKEY)
+    }
+
+    fn is_enabled(&self, option: c_int) -> bool {
         let mut enabled: c_int = 0;
-        // SAFETY: This option takes an int, of which -1 changes nothing, and a pointer to one.
-        unsafe { (api().db_config)(self.0, DBCONFIG_ENABLE_TRIGGER, -1, &raw mut enabled) };
+        // SAFETY: Both options take an int, of which -1 changes nothing, and a pointer to one.
+        unsafe { (api().db_config)(self.0, option, -1, &raw mut enabled) };
         enabled != 0
     }
 

@@ -287,7 +287,13 @@ fn the_rows_of_a_dropped_table_are_not_journalled_as_deleted() {
         let (mut client, mut replica) = scratch.captured(&schema);
         client.script("PRAGMA foreign_keys = ON\nDELETE FROM t WHERE id = 1");
         assert_eq!(headings(&mut replica), ["t(id, v)"]);
-        client.run(" /* for good */ -- really\n drop table t");
+        let drop = " /* for good */ -- really\n drop table t";
+        // Python keeps both statements, so the second is the one that was prepared last.
+        client.script("BEGIN\nSAVEPOINT s");
+        client.run(drop);
+        client.script("ROLLBACK\nBEGIN\nDELETE FROM c WHERE 0\nSELECT 'later'");
+        client.run(drop);
+        client.run("COMMIT");
         assert_eq!(headings(&mut replica), ["Reload(\"t\")", "c(id)"]);
     });
 }
