@@ -164,11 +164,12 @@ impl View {
 
     /// Takes a snapshot for a table of about so many rows, unless the last one will do.
     pub fn refresh(&mut self, rows: Option<u64>) -> Result<()> {
-        if rows < Some(LARGE_ROWS) && self.taken.is_some_and(|taken| taken.elapsed() < SHARED_FOR) {
-            return Ok(());
-        }
         // The nearer it stands to the scan, the fewer rows need a before image, or a second pass.
         let end = self.journal.end()?;
+        let is_young = self.taken.is_some_and(|taken| taken.elapsed() < SHARED_FOR);
+        if is_young && (rows < Some(LARGE_ROWS) || self.has_reached(end)) {
+            return Ok(());
+        }
         let is_near = |view: &mut Self| Ok(view.has_reached(end) || !view.has_consumer());
         self.wait(NEARING, "", is_near).map(drop)
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, Value as Parameter};
+use mysql_async::{Conn, Params, Value as Parameter};
 
 use super::session::{Prepared, Session};
 use super::statements::Statement;
@@ -57,7 +57,7 @@ impl Batch {
         let statement = statement.map_err(explain)?;
         session.pending = Some(self.expectation());
         session.connection.launch(|mut line| async move {
-            let reply = line.exec_batch(statement, self.rows).await;
+            let reply = line.exec_batch(statement, as_they_are(self.rows)).await;
             (line, reply)
         })
     }
@@ -93,7 +93,7 @@ impl Batch {
         let expectation = self.expectation();
         if let Some(sql) = self.bulk_sql() {
             let statement = prepared.get(line, &sql).await?;
-            line.exec_batch(statement, self.rows).await?;
+            line.exec_batch(statement, as_they_are(self.rows)).await?;
             return Ok(expectation.found(line));
         }
 
@@ -118,6 +118,11 @@ impl Batch {
         }
         Ok(total)
     }
+}
+
+/// The library would otherwise convert each value, while the server waits.
+fn as_they_are(rows: Vec<Vec<Parameter>>) -> impl Iterator<Item = Params> {
+    rows.into_iter().map(Params::Positional)
 }
 
 /// Reads `Records: 3  Duplicates: 2  Warnings: 0`. The count of affected rows would not tell a row
