@@ -6,6 +6,7 @@ mod backlog;
 mod cluster;
 mod initial_state;
 mod latency;
+mod mapping;
 #[path = "../servers/mod.rs"]
 mod servers;
 
@@ -44,6 +45,7 @@ fn main() {
             catch_up(&mut bench, &row, &Backlog::new(&clusters, workload), target);
         }
     }
+    mapping::race(&mut bench, &clusters);
     if bench.wants("postgres/latency") {
         latency::race(&mut bench, &clusters);
     }

@@ -195,11 +195,16 @@ impl Mapper {
         Ok(Fan::of(branches))
     }
 
+    /// Has the calls of the request's exit, and their time, counted in `progress`.
+    pub fn count_exit_in(&self, progress: &Progress) {
+        if let Some(library) = &self.0.exit {
+            library.count_in(progress.meter.exits());
+        }
+    }
+
     /// What tells the request's exit of transactions, for the decoders that this thread uses.
-    /// From here on the exit's calls are counted in `progress`.
     pub(crate) fn boundaries(&self, progress: &Progress) -> Option<Boundaries> {
-        let library = self.0.exit.as_ref()?;
-        library.count_in(progress.meter.exits());
-        Boundaries::of(library)
+        self.count_exit_in(progress);
+        Boundaries::of(self.0.exit.as_ref()?)
     }
 }

@@ -1,0 +1,185 @@
+//! What a mapping and a user exit cost, beside the plain mirror of the same backlog.
+
+use std::hint::black_box;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use tapline::{Durability, Event, Journal};
+use tapline_benches::{Bench, Contender, Figure, Target, timed};
+use tapline_consumer::{Changes, Mapper, Options, Progress, Request, Stop, TableMapping, UserExit};
+
+use crate::cluster::{Clusters, fresh, url};
+use crate::servers::host::Host;
+use crate::servers::workload::{Kind, Workload};
+use crate::servers::{copy_journal, run};
+
+const ROUNDS: usize = 3;
+const EXIT_ROUNDS: usize = 9;
+const LEAST_SHARE: f64 = 0.9;
+const MOST_EXIT_NS: f64 = 50.0;
+/// A batch is emptied after so many changes.
+const BATCH: usize = 2000;
+
+pub fn race(bench: &mut Bench, clusters: &Clusters) {
+    for (name, kind, rows, changes) in [
+        ("insert", Kind::Insert, 0, 500_000),
+        ("update", Kind::Update, 100_000, 150_000),
+    ] {
+        let (rows, changes) = (bench.scaled(rows), bench.scaled(changes));
+        let workload = Workload {
+            kind,
+            rows,
+            changes,
+        };
+        let row = format!("postgres/mapping/{name}");
+        if bench.wants(&row) {
+            mapped(bench, &row, clusters, &workload);
+        }
+        let row = format!("postgres/exit/{name}");
+        if bench.wants(&row) {
+            exit(bench, &row, &workload);
+        }
+    }
+}
+
+/// Both conditions are evaluated and every row passes, so the target has no less to do.
+fn mapping() -> Request {
+    let mapping = TableMapping {
+        table: "t".into(),
+        filter: Some("n >= 0 AND name NOT IN ('DE', 'FR')".into()),
+        rename: vec![("name".into(), "label".into())],
+        computed: vec![("odd".into(), "n * 2 + 1".into())],
+        ..TableMapping::default()
+    };
+    Request {
+        mappings: vec![mapping],
+        ..Request::default()
+    }
+}
+
+/// Leaves the journals `start`, with the first rows, and `all`.
+fn write_journals(folder: &Path, workload: &Workload) {
+    let all = folder.join("all");
+    // Closed, since the copy of an open journal has a gap.
+    drop(Host::started(&all, workload));
+    copy_journal(&all, folder.join("start"));
+    let mut host = Host::new(&all, &workload.tables(), Durability::NoSync);
+    workload.backlog(|changes| host.commit(changes));
+}
+
+/// Times all of `replicate --once`, from connecting until the target is on disk.
+fn mapped(bench: &mut Bench, row: &str, clusters: &Clusters, workload: &Workload) {
+    let scratch = tapline_benches::scratch();
+    let folder = scratch.path();
+    write_journals(folder, workload);
+    let expected = std::cell::OnceCell::new();
+    let apply = |request: Request, columns: &str| {
+        let target = fresh(&clusters.target, "template0");
+        let options = Options {
+            once: true,
+            requests: vec![request],
+            parallel: std::num::NonZeroUsize::new(1),
+            ..Options::default()
+        };
+        let mut time = Duration::ZERO;
+        for journal in ["start", "all"] {
+            let source = copy_journal(&folder.join(journal), folder.join("journal"));
+            target.execute("VACUUM (FREEZE, ANALYZE)");
+            target.execute("CHECKPOINT");
+            time = timed(|| run(&source, &url(&target), &options, &Stop::default()));
+        }
+        let sum =
+            format!("SELECT count(*), sum(hash_record_extended((id, n, {columns}), 0)) FROM t");
+        let digest = target.value(&sum);
+        assert_eq!(*expected.get_or_init(|| digest.clone()), digest);
+        time
+    };
+    let [mapped, mirror] = bench.interleave(
+        row,
+        ROUNDS,
+        [
+            Contender::new("mapped", || apply(mapping(), "label, odd")),
+            Contender::new("mirror", || apply(Request::default(), "name, n * 2 + 1")),
+        ],
+    );
+    let [mapped, mirror] = [mapped, mirror].map(|it| it.per_second(workload.changes));
+    bench.compare(row, &mapped, &mirror, Target::Faster(LEAST_SHARE));
+}
+
+/// Times reading and decoding alone, where the target's time cannot hide the exit's.
+fn exit(bench: &mut Bench, row: &str, workload: &Workload) {
+    let scratch = tapline_benches::scratch();
+    let (folder, library) = (scratch.path(), scratch.path().join("nothing.so"));
+    let mut cc = Command::new("cc");
+    cc.current_dir(env!("CARGO_MANIFEST_DIR"));
+    cc.args([
+        "-shared",
+        "-fPIC",
+        "-O2",
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        "-I../include",
+    ]);
+    let built = cc.args(["postgres/nothing.c", "-o"]).arg(&library).status();
+    assert!(built.unwrap().success());
+    write_journals(folder, workload);
+    let [start, all] =
+        ["start", "all"].map(|it| Journal::open(folder.join(it), &Default::default()).unwrap());
+
+    let decode = |library: Option<&Path>| {
+        let exit = library.map(|library| UserExit {
+            library: library.into(),
+            ..UserExit::default()
+        });
+        let (request, progress) = (
+            Request {
+                exit,
+                ..Request::default()
+            },
+            Progress::default(),
+        );
+        let mapper = Mapper::new(&request).unwrap();
+        mapper.count_exit_in(&progress);
+        let mut decoder = mapper
+            .decoder(&all.tables().unwrap()[0], Default::default())
+            .unwrap();
+        let mut reader = all.read_after(start.end().unwrap()).unwrap();
+        let (mut out, mut count) = (Changes::default(), 0);
+        let time = timed(|| {
+            while let Some(event) = reader.next().unwrap() {
+                let Event::Change(change) = event else {
+                    continue;
+                };
+                match (change.before, change.after) {
+                    (None, Some(after)) => decoder.insert(0, after, &mut out).unwrap(),
+                    (before, Some(after)) => decoder.update(0, before, after, &mut out).unwrap(),
+                    _ => continue,
+                }
+                count += 1;
+                if count % BATCH == 0 {
+                    black_box(&mut out).clear();
+                }
+            }
+        });
+        let calls = library.map_or(0, |_| workload.changes);
+        assert_eq!(count as u64, workload.changes);
+        assert_eq!(progress.statistics().policies.exit_calls, calls);
+        time
+    };
+    let [with, without] = bench.interleave(
+        row,
+        EXIT_ROUNDS,
+        [
+            Contender::new("with an exit", || decode(Some(&library))),
+            Contender::new("without", || decode(None)),
+        ],
+    );
+    let more = (with.best_seconds() - without.best_seconds()) * 1e9 / workload.changes as f64;
+    bench.at_most(
+        row,
+        &Figure::cost("an exit that does nothing", more, "ns"),
+        MOST_EXIT_NS,
+    );
+}
