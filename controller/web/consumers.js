@@ -19,17 +19,18 @@ export function plots(status) {
   const now = Date.parse(status.time);
   /** @param {Event} event */
   const onchange = (event) => update({ plotted: /** @type {HTMLSelectElement} */ (event.target).value });
-  const throughput = [
-    { name: "events/s", points: rates("events", only) },
-    { name: "rows/s", points: rates("rows", only) },
-  ];
-  const lag = [{ name: only === "" && names.length > 1 ? "at worst" : "behind", points: lags(only) }];
-  return h("section", { class: "plots", "aria-label": "Plots" },
-    names.length > 1 && h("select", { "aria-label": "Consumer to plot", onchange },
-      ["", ...names].map((value) => h("option", { key: value, value }, value || "All consumers")),
+  const behind = only === "" && names.length > 1 ? "at worst" : "behind";
+  return h("section", { id: "plots" },
+    h("div", { class: "toolbar" },
+      h("h2", {}, "Throughput and lag"),
+      names.length > 1 && h("select", { "aria-label": "Consumer to plot", onchange },
+        ["", ...names].map((value) => h("option", { key: value, value }, value || "All consumers")),
+      ),
     ),
-    plot("Throughput", throughput, compact, now),
-    plot("Lag", lag, duration, now),
+    // Apart, since the rows of a load would flatten the changes.
+    plot("Events applied", "a second", rates("events", only), compact, now),
+    plot("Rows sent", "a second", rates("rows", only), compact, now),
+    plot("Lag", behind, lags(only), duration, now),
   );
 }
 

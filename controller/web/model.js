@@ -69,6 +69,7 @@
  * @property {string} state
  * @property {InitialState | null} initial_state
  * @property {{ queue_depth: number, work: Figures }} figures
+ * @property {boolean} warned
  * @property {string[]} messages
  */
 

@@ -2,10 +2,7 @@
 
 import { h } from "./dom.js";
 
-/**
- * @typedef {{ time: number, value: number }} Point Time is in milliseconds.
- * @typedef {{ name: string, points: Point[] }} Series
- */
+/** @typedef {{ time: number, value: number }} Point Time is in milliseconds. */
 
 export const SPAN_MILLISECONDS = 5 * 60_000;
 /** A longer silence is drawn as a gap, since nothing is known of it. */
@@ -15,12 +12,12 @@ const HEIGHT = 100;
 
 /**
  * @param {string} title
- * @param {Series[]} series
+ * @param {string} unit
+ * @param {Point[]} points
  * @param {(value: number) => string} format
  * @param {number} now
  */
-export function plot(title, series, format, now) {
-  const points = series.flatMap((line) => line.points);
+export function plot(title, unit, points, format, now) {
   const peak = Math.max(0, ...points.map((point) => point.value));
   const top = roundUp(peak);
   const known = now - Math.min(now, ...points.map((point) => point.time));
@@ -30,22 +27,13 @@ export function plot(title, series, format, now) {
   /** @param {Point} point */
   const y = (point) => (HEIGHT * (1 - point.value / top)).toFixed(1);
 
-  const legend = series.map(({ name, points: own }, place) => {
-    const last = own.at(-1);
-    return h("span", { class: `legend series-${place}` }, h("b", {}, last ? format(last.value) : "–"), ` ${name}`);
-  });
-  const lines = series.map((line, place) => {
-    const runs = unbroken(line.points).map((run) => run.map((point) => `${x(point)},${y(point)}`));
-    const floor = (/** @type {string | undefined} */ at) => `${at?.split(",")[0]},${HEIGHT}`;
-    const area = runs.map((run) => `M${floor(run[0])} ${run.join(" ")} ${floor(run.at(-1))}Z`);
-    return h("g", { class: `series-${place}` },
-      h("path", { class: "area", d: area.join("") }),
-      h("path", { class: "line", d: runs.map((run) => `M${run.join(" ")}`).join("") }),
-    );
-  });
+  const runs = unbroken(points).map((run) => run.map((point) => `${x(point)},${y(point)}`));
+  const floor = (/** @type {string | undefined} */ at) => `${at?.split(",")[0]},${HEIGHT}`;
+  const areas = runs.map((run) => `M${floor(run[0])} ${run.join(" ")} ${floor(run.at(-1))}Z`);
+  const last = points.at(-1);
   const labels = (/** @type {string[]} */ ...texts) => texts.map((text) => h("span", {}, text));
   return h("figure", { class: "card plot" },
-    h("figcaption", {}, h("h2", {}, title), legend),
+    h("figcaption", {}, h("h3", {}, title), h("b", {}, last ? format(last.value) : "–"), unit),
     h("div", { class: "y-axis", "aria-hidden": "true" }, labels(format(top), format(top / 2), "0")),
     h("svg", {
       viewBox: `0 0 ${WIDTH} ${HEIGHT}`,
@@ -54,7 +42,8 @@ export function plot(title, series, format, now) {
       "aria-label": `${title} over the last ${minutes} min, at most ${format(peak)}`,
     },
       h("path", { class: "grid", d: [0, HEIGHT / 2, HEIGHT].map((at) => `M0,${at}H${WIDTH}`).join("") }),
-      lines,
+      h("path", { class: "area", d: areas.join("") }),
+      h("path", { class: "line", d: runs.map((run) => `M${run.join(" ")}`).join("") }),
     ),
     h("div", { class: "x-axis", "aria-hidden": "true" }, labels(`${minutes} min ago`, "now")),
   );

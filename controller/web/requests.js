@@ -4,7 +4,7 @@
 
 import { reload, startOrStop } from "./actions.js";
 import { h } from "./dom.js";
-import { count, counted, duration, moment } from "./format.js";
+import { compact, count, counted, duration, moment } from "./format.js";
 import { census, tone, urgency } from "./model.js";
 import { badge, button, disclosure, figure, grid, isOpen, messages, row } from "./parts.js";
 import { store, update } from "./store.js";
@@ -68,7 +68,7 @@ function card(request, among) {
   const tables = request.tables
     .filter((table) => store.state === "" || table.state === store.state)
     .filter((table) => [name, table.source_table, ...table.target_tables].some((it) => it.toLowerCase().includes(search)))
-    .sort((a, b) => urgency(b.state) - urgency(a.state));
+    .sort((a, b) => urgency(b.state) - urgency(a.state) || Number(b.warned) - Number(a.warned));
   if (isFiltered && tables.length === 0) return null;
 
   const id = `${isFiltered ? "found" : "request"} ${name}`;
@@ -115,17 +115,34 @@ function inWords(all) {
 function tableRow(request, table) {
   const { source_table: name, target, figures } = table;
   const hasSeveralTargets = request.targets.length > 1;
-  return row(`${target} ${name}`, [
-    h("th", { scope: "row" }, name),
+  const id = `table ${request.name} ${target} ${name}`;
+  const open = isOpen(id, table.warned || ["held", "bad"].includes(tone(table.state)));
+  const toggle = disclosure(id, open, name);
+  toggle.attributes.title = counted(table.messages.length, "message");
+  return row(id, [
+    h("th", { scope: "row" }, table.messages.length > 0 ? toggle : h("span", { class: "bare" }, name)),
     h("td", {}, hasSeveralTargets && h("span", { class: "quiet" }, `${target}: `), table.target_tables.join(", ")),
     h("td", {}, badge(table.state)),
     initialState(table),
-    figure(figures.queue_depth),
-    ...COUNTS.map((it) => figure(figures.work.since_start.total[it] ?? 0)),
+    narrowFigure(figures.queue_depth),
+    ...COUNTS.map((it) => narrowFigure(figures.work.since_start.total[it] ?? 0)),
     h("td", { class: "figure" },
       button("Reload", `Reload ${name} of ${request.name} in ${target}`, () => reload(request, table)),
     ),
-  ], messages(table.messages, tone(table.state)));
+  ], open && messages(table.messages.map(withLocalTime), tone(table.state)));
+}
+
+/**
+ * The columns keep their widths, so that they line up from one request to the next.
+ * @param {number} value
+ */
+function narrowFigure(value) {
+  return value < 1e6 ? figure(value) : h("td", { class: "figure", title: count(value) }, compact(value));
+}
+
+/** @param {string} message */
+function withLocalTime(message) {
+  return message.replace(/^\d{4}-[\d:.T-]+Z/, (time) => `${moment(time)} `);
 }
 
 /** @param {Table} table */
@@ -141,6 +158,6 @@ function initialState({ initial_state: load, state, source_table: name }) {
   return h("td", { class: "load" },
     h("progress", { max: 100, value: percent, "aria-label": `Loading ${name}` }),
     percent !== undefined && ` ${percent}%`,
-    h("small", {}, `${work}, since ${moment(load.started)}`),
+    h("small", {}, `${moment(load.started)}: ${work}`),
   );
 }

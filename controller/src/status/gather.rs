@@ -113,6 +113,7 @@ fn request_state(request: &RequestStatus, consumers: &[ConsumerStatus]) -> State
 fn table_status(table: TableReport, target: &str, state: State) -> TableStatus {
     let dated =
         |it: tapline_consumer::Message| format!("{} {}", timestamp(time_of(it.time)), it.text);
+    let warned = table.messages.iter().any(|it| it.is_warning);
     let mut messages = Vec::from_iter(table.messages.into_iter().map(dated));
     messages.extend((table.is_catching_up).then(|| "it is catching up with its queue".to_owned()));
     TableStatus {
@@ -122,6 +123,7 @@ fn table_status(table: TableReport, target: &str, state: State) -> TableStatus {
         state,
         initial_state: table.load.map(initial_state),
         messages,
+        warned,
         figures: Default::default(),
     }
 }

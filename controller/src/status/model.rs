@@ -94,6 +94,8 @@ pub struct TableStatus {
     pub initial_state: Option<InitialState>,
     pub figures: TableFigures,
     pub messages: Vec<String>,
+    /// Whether any of them is a warning.
+    pub warned: bool,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]

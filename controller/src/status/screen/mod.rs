@@ -13,12 +13,12 @@ use crate::gauge::{Capture, Lag, Level};
 use crate::state::State;
 use grid::{BAD, BUSY, Cell, GOOD, Grid, HELD, PLAIN, QUIET, STRONG, figure, styled, text};
 
-/// Beyond so many tables, only those that are not at rest are listed, and no more than this.
+/// Beyond so many tables, only those with something to tell are listed, and no more than this.
 const TABLES_AT_A_GLANCE: usize = 20;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Detail {
-    /// List every table, however many there are
+    /// List every table and every message, however many there are
     #[arg(long)]
     all: bool,
 
@@ -36,7 +36,7 @@ pub fn lines(status: &Status, detail: Detail) -> Vec<String> {
     consumers(status).write(&mut lines);
     requests(status).write(&mut lines);
     let (listed, left_out) = choose_tables(status, detail);
-    tables(&listed).write(&mut lines);
+    tables(&listed, detail).write(&mut lines);
     if left_out > 0 {
         let more = if listed.is_empty() { "" } else { "more " };
         let tables = counted(left_out as u64, &format!("{more}table"));
@@ -187,7 +187,7 @@ fn choose_tables(status: &Status, detail: Detail) -> (Vec<Listed<'_>>, usize) {
     let mut listed = Vec::from_iter(tables);
     let all = listed.len();
     if all > TABLES_AT_A_GLANCE && !detail.all {
-        listed.retain(|(_, it)| !it.state.is_well() || it.state.is_loading());
+        listed.retain(|(_, it)| !it.state.is_well() || it.state.is_loading() || it.warned);
         // A request that was stopped on purpose must not crowd out a table that failed.
         listed.sort_by_key(|(request, table)| {
             let rank = State::ALL.iter().position(|state| *state == table.state);
@@ -199,7 +199,7 @@ fn choose_tables(status: &Status, detail: Detail) -> (Vec<Listed<'_>>, usize) {
     (listed, left_out)
 }
 
-fn tables(listed: &[Listed<'_>]) -> Grid {
+fn tables(listed: &[Listed<'_>], detail: Detail) -> Grid {
     let mut grid = Grid::new([
         "request",
         "source table",
@@ -226,7 +226,9 @@ fn tables(listed: &[Listed<'_>]) -> Grid {
             text(or_blank(load.and_then(|load| load_end(load, table.state)))),
             figure(or_blank(load.map(|load| duration(load.seconds)))),
         ]);
-        grid.notes(note_style(table.state), &table.messages);
+        if detail.all || table.warned || !table.state.is_well() {
+            grid.notes(note_style(table.state), &table.messages);
+        }
     }
     grid
 }

@@ -97,7 +97,10 @@ fn queues(status: &Status) -> Grid {
     ]);
     let time = |total: u64, each: f64| {
         let total = duration(total as f64 / 1e6);
-        figure(format_args!("{total} ({each:.1} µs each)"))
+        match each > 0.0 {
+            true => figure(format_args!("{total} ({each:.1} µs each)")),
+            false => figure(total),
+        }
     };
     for consumer in &status.consumers {
         let queue = &consumer.figures.queue;

@@ -65,6 +65,8 @@ fn an_operator_watches_stops_starts_and_reloads() {
     browser.click("[aria-label='Reload item of all in copy']");
     browser.click("dialog[open] #confirm");
     browser.wait_for(".tables", &["1,235 rows in"]);
+    browser.click(".tables .disclosure");
+    browser.wait_for(".tables .messages", &["1235 rows"]);
     let reloaded = controller.wait_for("Replicating");
     assert_eq!(scratch.difference(), Ok(()));
     let load = |status| &table(status, "all", "t000")["initial_state"];
