@@ -116,7 +116,8 @@ function tableRow(request, table) {
   const { source_table: name, target, figures } = table;
   const hasSeveralTargets = request.targets.length > 1;
   const id = `table ${request.name} ${target} ${name}`;
-  const open = isOpen(id, table.warned || ["held", "bad"].includes(tone(table.state)));
+  const hasOwnTrouble = table.state === "Initial State Failed" || (tone(table.state) === "held" && !request.stopped);
+  const open = isOpen(id, table.warned || hasOwnTrouble);
   const toggle = disclosure(id, open, name);
   toggle.attributes.title = counted(table.messages.length, "message");
   return row(id, [

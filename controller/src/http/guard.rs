@@ -39,7 +39,6 @@ pub struct Tokens {
 pub struct Guard {
     pub tokens: Arc<Tokens>,
     pub reads_need_token: bool,
-    pub has_tls: bool,
 }
 
 pub async fn admit(State(guard): State<Guard>, request: Request, next: Next) -> Response {
@@ -67,20 +66,21 @@ impl Guard {
         let path = request.uri().path();
         let is_read = [Method::GET, Method::HEAD].contains(request.method());
 
-        // Any site can point a name of its own at this address, but has no certificate for it.
+        // Any site can point a name of its own at this address, but has no token.
         let host = header(HOST.as_str()).unwrap_or_default();
         let is_local = |host: Authority| is_loopback_name(host.host());
-        if !self.has_tls && !host.parse().is_ok_and(is_local) {
+        if !self.reads_need_token && !host.parse().is_ok_and(is_local) {
             return Some(refusal(
                 StatusCode::FORBIDDEN,
                 "the controller does not answer to this host name",
-                "use localhost or 127.0.0.1",
+                "use localhost or 127.0.0.1, or set `token_for_reads` in [http]",
             ));
         }
 
-        let scheme = if self.has_tls { "https" } else { "http" };
-        let has_other_origin = header(ORIGIN.as_str())
-            .is_some_and(|origin| !origin.eq_ignore_ascii_case(&format!("{scheme}://{host}")));
+        // Either scheme, since a proxy may have added the TLS.
+        let has_other_origin = header(ORIGIN.as_str()).is_some_and(|origin| {
+            (origin.split_once("://")).is_none_or(|(_, its)| !its.eq_ignore_ascii_case(host))
+        });
         let is_from_other_site =
             header("sec-fetch-site").is_some_and(|site| !["same-origin", "none"].contains(&site));
         let follows_a_link = is_read && path == "/" && header("sec-fetch-dest") == Some("document");

@@ -61,7 +61,6 @@ pub fn serve(
             read: Token::keep(&state.join(files::READ_TOKEN))?,
         }),
         reads_need_token: false,
-        has_tls: false,
     };
     let mut listeners = JoinSet::new();
     let mut url = None;
@@ -72,7 +71,6 @@ pub fn serve(
         let guard = Guard {
             tokens: local.tokens.clone(),
             reads_need_token: settings.reads_need_token(),
-            has_tls: tls.is_some(),
         };
         let routes = routes(controller.clone(), Origin::Network, guard);
         listeners.spawn(Listener::Tcp(listener).serve(tls, routes, stop.clone()));

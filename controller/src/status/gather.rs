@@ -37,6 +37,7 @@ pub fn gather(controller: &Controller, path: &Path, started: SystemTime) -> Stat
                 let is_discarded = saved.discarded(key).any(|it| *it == table.request);
                 let mut table = table_status(table, &key.target, standing.shown(own_state));
                 (table.messages).extend(is_discarded.then(|| DISCARDED.to_owned()));
+                table.warned |= is_discarded;
                 request.tables.push(table);
             }
         }

@@ -3,6 +3,8 @@
 mod grid;
 mod statistics;
 
+use std::cmp::Reverse;
+
 use anstyle::Style;
 use indicatif::{HumanBytes, HumanCount};
 
@@ -13,8 +15,9 @@ use crate::gauge::{Capture, Lag, Level};
 use crate::state::State;
 use grid::{BAD, BUSY, Cell, GOOD, Grid, HELD, PLAIN, QUIET, STRONG, figure, styled, text};
 
-/// Beyond so many tables, only those with something to tell are listed, and no more than this.
+/// Beyond so many tables, only a few that have something to tell are listed.
 const TABLES_AT_A_GLANCE: usize = 20;
+const FEW_TABLES: usize = 10;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Detail {
@@ -188,15 +191,22 @@ fn choose_tables(status: &Status, detail: Detail) -> (Vec<Listed<'_>>, usize) {
     let all = listed.len();
     if all > TABLES_AT_A_GLANCE && !detail.all {
         listed.retain(|(_, it)| !it.state.is_well() || it.state.is_loading() || it.warned);
-        // A request that was stopped on purpose must not crowd out a table that failed.
+        // Those that are merely held with the rest must not crowd out one that failed.
         listed.sort_by_key(|(request, table)| {
             let rank = State::ALL.iter().position(|state| *state == table.state);
-            (request.stopped, rank)
+            let has_failed = has_news(request, table) && !table.state.is_well();
+            (!has_failed, rank, Reverse(table.figures.queue_depth))
         });
-        listed.truncate(TABLES_AT_A_GLANCE);
+        listed.truncate(FEW_TABLES);
     }
     let left_out = all - listed.len();
     (listed, left_out)
+}
+
+/// Whether its messages tell more than the state of its request or its consumer does.
+fn has_news(request: &RequestStatus, table: &TableStatus) -> bool {
+    let is_shared = request.stopped || table.state == State::NotReplicating;
+    table.warned || !table.state.is_well() && !is_shared
 }
 
 fn tables(listed: &[Listed<'_>], detail: Detail) -> Grid {
@@ -226,7 +236,7 @@ fn tables(listed: &[Listed<'_>], detail: Detail) -> Grid {
             text(or_blank(load.and_then(|load| load_end(load, table.state)))),
             figure(or_blank(load.map(|load| duration(load.seconds)))),
         ]);
-        if detail.all || table.warned || !table.state.is_well() {
+        if detail.all || has_news(request, table) {
             grid.notes(note_style(table.state), &table.messages);
         }
     }
