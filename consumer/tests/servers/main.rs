@@ -2,6 +2,8 @@
 
 mod adabas;
 mod applying;
+mod collisions;
+mod derived;
 mod interruptions;
 mod loading;
 mod migrations;

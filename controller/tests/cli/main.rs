@@ -16,6 +16,7 @@ mod migrations;
 mod misfits;
 mod monitoring;
 mod nucleus;
+mod policies;
 mod scans;
 mod schema;
 mod space;

@@ -189,6 +189,10 @@ impl Host {
         self.begin().put(table, isn, image).commit();
     }
 
+    pub fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
     pub fn stall(&self, table: &str) {
         self.store().stalling.insert(table.into());
     }

@@ -1,0 +1,297 @@
+//! Every change is appended, and nothing takes one away.
+
+use tapline::Value::Unchanged;
+use tapline_consumer::ErrorKind::Occupied;
+use tapline_consumer::Strategy::{Cdc, Mirror, TransactionalCdc};
+use tapline_consumer::TableMapping;
+
+use super::mapping;
+use crate::rig::{Host, Kind, Rig, Target};
+use crate::{image, on, on_every_target};
+
+on_every_target!(
+    every_change_is_appended_with_its_transaction_and_gaps_are_rows,
+    history_outlasts_migrations_reloads_and_other_mappings,
+);
+on!(transactional_tables_start_together_and_others_each_by_itself: sqlite Sqlite, mysql Mysql);
+on!(a_file_without_scans_gives_its_occurrences_before_and_after: sqlite Sqlite);
+on!(a_column_that_cannot_be_widened_in_place_keeps_its_values: postgres Postgres);
+
+fn every_change_is_appended_with_its_transaction_and_gaps_are_rows(kind: Kind) {
+    let mut rig = Rig::with_host(kind);
+    rig.source
+        .define("t", &["id INTEGER", "v TEXT", "secret TEXT"], 1);
+    rig.source.put("t", 1, image![1, "a", "s"]);
+    let few = TableMapping {
+        target: Some("few".into()),
+        filter: Some("id > 1".into()),
+        exclude: vec!["secret".into()],
+        ..mapping("t", Cdc)
+    };
+    rig.request().mappings = vec![mapping("t", Mirror), mapping("t", Cdc), few];
+    rig.once();
+    assert_eq!(
+        rig.history("t_cdc", "id, v", 1),
+        ["reload|NULL|NULL", "load|1|a"]
+    );
+
+    let mut transaction = rig.source.begin();
+    transaction.writer.set_user("ada").unwrap();
+    let transaction =
+        transaction
+            .put("t", 2, image![2, "b", "s"])
+            .put("t", 2, image![2, "c", Unchanged]);
+    transaction
+        .put("t", 1, image![3, "a", "s"])
+        .delete("t", 2)
+        .commit();
+    rig.source
+        .begin()
+        .truncate("t")
+        .put("t", 4, image![4, "d", "s"])
+        .commit();
+    rig.catch_up();
+    let expected = [
+        "insert|1|ada|2|b|s|NULL",
+        r#"before|2|ada|2|b|NULL|["secret"]"#,
+        r#"update|2|ada|2|c|NULL|["secret"]"#,
+        "before|3|ada|1|a|s|NULL",
+        "update|3|ada|3|a|s|NULL",
+        "delete|4|ada|2|c|s|NULL",
+        "truncate|1|NULL|NULL|NULL|NULL|NULL",
+        "insert|2|NULL|4|d|s|NULL",
+    ];
+    assert_eq!(
+        rig.history("t_cdc", "_sequence, _user, id, v, secret, _unknown", 3),
+        expected
+    );
+    let filtered = [
+        "insert|2",
+        "before|2",
+        "update|2",
+        "insert|3",
+        "delete|2",
+        "truncate|NULL",
+        "insert|4",
+    ];
+    assert_eq!(rig.history("few", "id", 2), filtered);
+    assert!(!rig.target.columns("few").contains(&"secret".to_owned()));
+    let stamps =
+        "SELECT count(DISTINCT _position), count(*) FROM t_cdc WHERE _commit_time > '2020-01-01'";
+    assert_eq!(rig.target.lines(stamps), ["2|8"]);
+    rig.assert_equal(&["t"]);
+
+    // The changes on both sides of a gap are kept, though the mirror skips them.
+    rig.source.put("t", 5, image![5, "e", "s"]);
+    rig.source.edit("t", |records| drop(records.remove(&4)));
+    rig.source.journal().resume(7).unwrap();
+    rig.source.journal().resume(9).unwrap();
+    rig.source.put("t", 6, image![6, "f", "s"]);
+    rig.once();
+    let mut history = rig.history("t_cdc", "id", 11);
+    history.dedup();
+    assert_eq!(
+        history,
+        [
+            "insert|5",
+            "gap|NULL",
+            "insert|6",
+            "reload|NULL",
+            "load|5",
+            "load|6"
+        ]
+    );
+    assert_eq!(rig.rebuilt("t_cdc", "id, v"), ["5|e", "6|f"]);
+
+    // Numbers go on after a reader has taken all rows away.
+    let last = rig.target.client().number("SELECT max(_change) FROM t_cdc");
+    rig.target.execute("DELETE FROM t_cdc");
+    rig.source.utility("t", [(7, image![7, "g", "s"])]);
+    rig.once();
+    let numbered =
+        [(1, "gap"), (2, "reload"), (3, "load")].map(|(n, it)| format!("{it}|{}", last + n));
+    assert_eq!(rig.history("t_cdc", "_change", 1), numbered);
+    for table in rig
+        .target
+        .tables()
+        .iter()
+        .filter(|name| name.starts_with("_tapline_state"))
+    {
+        assert_eq!(
+            rig.target.lines(&format!("SELECT count(*) FROM {table}")),
+            ["0"]
+        );
+    }
+}
+
+fn history_outlasts_migrations_reloads_and_other_mappings(kind: Kind) {
+    let mut rig = Rig::new(
+        kind,
+        "CREATE TABLE t(id INTEGER PRIMARY KEY, a INT, b TEXT); INSERT INTO t VALUES (1, 10, 'x')",
+    );
+    rig.request().strategy = Cdc;
+    rig.once();
+    // All of this is in one backlog, and only the rebuild needs a new initial state.
+    rig.source.commit("UPDATE t SET a = 11");
+    rig.source
+        .migrate("ALTER TABLE t RENAME COLUMN a TO n; ALTER TABLE t ADD COLUMN c INT DEFAULT 7");
+    rig.source.commit("INSERT INTO t VALUES (2, 20, 'y', 8)");
+    rig.catch_up();
+    assert_eq!(
+        rig.rebuilt("t_cdc", "id, n, b, c"),
+        ["1|11|x|7", "2|20|y|8"]
+    );
+    rig.source.commit("DELETE FROM t WHERE id = 2");
+    rig.source.migrate(
+        "CREATE TABLE new(id INTEGER PRIMARY KEY, n TEXT); INSERT INTO new SELECT id, 'n' || n FROM t;
+         DROP TABLE t; ALTER TABLE new RENAME TO t",
+    );
+    rig.source.commit("INSERT INTO t VALUES (3, 'z')");
+    rig.once();
+    assert_eq!(rig.rebuilt("t_cdc", "id, n"), ["1|n11", "3|z"]);
+    let old = rig
+        .target
+        .columns("t_cdc")
+        .into_iter()
+        .find(|name| name.starts_with("n_"));
+    let mut history = rig.history("t_cdc", &format!("id, {}, b, n", old.unwrap()), 2);
+    history.retain(|row| !row.starts_with("gap") && !row.starts_with("reload"));
+    let expected = [
+        "load|1|10|x|NULL",
+        "before|1|10|x|NULL",
+        "update|1|11|x|NULL",
+        "insert|2|20|y|NULL",
+        "delete|2|20|y|NULL",
+        "insert|3|NULL|NULL|z",
+        "load|1|NULL|NULL|n11",
+        "load|3|NULL|NULL|z",
+    ];
+    assert_eq!(history, expected);
+
+    let next = rig.history("t_cdc", "id", 1).len() + 1;
+    rig.source.commit("DELETE FROM t WHERE id = 1");
+    rig.start_with(true, true).succeeds();
+    rig.source
+        .migrate("DROP TABLE t; CREATE TABLE other(id INTEGER PRIMARY KEY)");
+    rig.once();
+    assert_eq!(
+        rig.history("t_cdc", "id", next),
+        ["delete|1", "reload|NULL", "load|3", "drop|NULL"]
+    );
+
+    // Not even --replace puts a mirror in its place.
+    rig.request().mappings = vec![TableMapping {
+        target: Some("t_cdc".into()),
+        ..mapping("other", Mirror)
+    }];
+    rig.start_with(true, true)
+        .fails(&[Occupied], &["t_cdc", "no load replaces"]);
+    assert_eq!(rig.history("t_cdc", "id", next).len(), 4);
+
+    // One that its user drops starts again with the table as it is.
+    rig.request().mappings.clear();
+    rig.source.commit("INSERT INTO other VALUES (5)");
+    rig.once();
+    rig.target.execute("DROP TABLE other_cdc");
+    rig.once();
+    assert_eq!(rig.history("other_cdc", "id", 1), ["reload|NULL", "load|5"]);
+}
+
+fn transactional_tables_start_together_and_others_each_by_itself(kind: Kind) {
+    let mut rig = Rig::with_host(kind);
+    ["a", "b", "z"]
+        .iter()
+        .for_each(|table| rig.source.filled(table, 2));
+    rig.request().strategy = TransactionalCdc;
+    rig.request().mappings = vec![mapping("b", Cdc)];
+    rig.source.stall("z");
+    let mut running = rig.start();
+    running.wait_until("z stalls", |_| rig.source.stalled() == 1);
+    let write = |id: i64| {
+        let tables = ["a", "b", "z"].into_iter();
+        let all = tables.fold(rig.source.begin(), |it, table| {
+            it.put(table, id as u64, image![id, "new"])
+        });
+        all.commit();
+    };
+    write(3);
+    let has = |table: &str, id: i64| {
+        rig.target
+            .try_lines(&format!("SELECT 1 FROM {table} WHERE id = {id}"))
+    };
+    running.wait_until("b has it", |_| {
+        has("b_cdc", 3).is_ok_and(|rows| rows.len() == 1)
+    });
+    assert!(has("a_cdc", 3).is_err(), "it must wait for z");
+
+    // What has been loaded meanwhile outlasts a restart.
+    running.stop();
+    write(4);
+    rig.source.release_scans();
+    assert_eq!(rig.once().tables("loaded"), ["z"]);
+    write(5);
+    rig.catch_up();
+    let [a, z] = ["a_cdc", "z_cdc"].map(|table| rig.history(table, "id, _position", 1));
+    assert_eq!(a, z);
+    let expected = [
+        "reload|NULL",
+        "load|1",
+        "load|2",
+        "load|3",
+        "load|4",
+        "insert|5",
+    ];
+    assert_eq!(rig.history("a_cdc", "id", 1), expected);
+    assert_eq!(
+        rig.history("b_cdc", "id", 4),
+        ["insert|3", "insert|4", "insert|5"]
+    );
+    let place = rig.source.journal().summary().unwrap().consumers;
+    assert!(place.iter().all(|it| !it.rebuildable) && !place.is_empty());
+}
+
+fn a_file_without_scans_gives_its_occurrences_before_and_after(kind: Kind) {
+    let mut rig = Rig::between(Host::with_scans(false), Target::new(kind));
+    rig.request().strategy = Cdc;
+    rig.source.define_fdt("f", "1,AA,2,A\n1,AM,1,U,MU", None);
+    rig.source.put("f", 1, b"aa\x03123".into());
+    rig.source.put("f", 1, b"ab\x0215".into());
+    rig.source.begin().delete("f", 1).commit();
+    rig.once();
+    assert_eq!(
+        rig.history("f_cdc", "AA", 1),
+        ["insert|aa", "before|aa", "update|ab", "delete|ab"]
+    );
+    let occurrences = rig.history("f_AM_cdc", "occurrence, AM", 4);
+    assert_eq!(
+        occurrences,
+        [
+            "before|2|2",
+            "update|2|5",
+            "delete|3|3",
+            "delete|2|5",
+            "delete|1|1"
+        ]
+    );
+}
+
+fn a_column_that_cannot_be_widened_in_place_keeps_its_values(kind: Kind) {
+    let mut rig = Rig::new(
+        kind,
+        "CREATE TABLE t(id INTEGER PRIMARY KEY, v REAL); INSERT INTO t VALUES (1, 0.5)",
+    );
+    rig.request().strategy = Cdc;
+    rig.once();
+    rig.source.commit("INSERT INTO t VALUES (2, 'text')");
+    rig.once();
+    assert_eq!(rig.rebuilt("t_cdc", "id, v"), ["1|0.5", "2|text"]);
+    let old = rig
+        .target
+        .columns("t_cdc")
+        .into_iter()
+        .find(|name| name.starts_with("v_"));
+    assert_eq!(
+        rig.history("t_cdc", &old.unwrap(), 2)[..2],
+        ["load|0.5", "insert|NULL"]
+    );
+}
