@@ -7,6 +7,7 @@ mod cluster;
 mod initial_state;
 mod latency;
 mod mapping;
+mod policies;
 #[path = "../servers/mod.rs"]
 mod servers;
 
@@ -51,6 +52,12 @@ fn main() {
     }
     if bench.wants("postgres/initial-state") {
         initial_state::race(&mut bench, &clusters);
+    }
+    if bench.wants("postgres/change-table") {
+        policies::change_table(&mut bench, &clusters);
+    }
+    if bench.wants("postgres/collisions") {
+        policies::collisions(&mut bench, &clusters);
     }
     if bench.wants("postgres/memory") {
         memory(&mut bench, &clusters);
