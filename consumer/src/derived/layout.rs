@@ -2,7 +2,9 @@
 
 use super::{Derivation, Role};
 use crate::decode::Wishes;
-use crate::{Column, ColumnType, Error, ErrorKind, Hints, Index, Result, Schema, Storage};
+use crate::{
+    Column, ColumnType, Create, Error, ErrorKind, Hints, Index, Request, Result, Schema, Storage,
+};
 
 /// These come before the source's columns in a change table. The first is its key.
 pub(super) const CHANGE_COLUMNS: [(&str, ColumnType); 8] = [
@@ -37,7 +39,7 @@ pub(super) fn check_names(schema: &Schema, of: Derivation) -> Result<()> {
 }
 
 /// The derived table that a state table stands for. `None`: it is no state table.
-pub(crate) fn derived_schema(state: &Schema) -> Option<Schema> {
+pub(crate) fn derived_schema(state: &Schema, request: &Request) -> Option<Schema> {
     let Role::State {
         of,
         name,
@@ -70,6 +72,10 @@ pub(crate) fn derived_schema(state: &Schema) -> Option<Schema> {
         generation: state.hints.generation.clone(),
         strict: state.hints.strict,
         role: role(*of, namespace.clone()),
+        create: match request.create {
+            Create::Never => Create::Never,
+            Create::IfMissing | Create::Replace => Create::IfMissing,
+        },
         ..Hints::default()
     };
     Some(schema)

@@ -64,7 +64,7 @@ fn unplaced(queue: &str) -> Error {
     let message = format!(
         "an update does not tell whether its record was in the queue {queue:?}, and so where it belongs"
     );
-    Error::new(ErrorKind::Record, message).with_next_step(
+    Error::new(ErrorKind::Incomplete, message).with_next_step(
         "have the source send whole before images, or take the filter off that table",
     )
 }

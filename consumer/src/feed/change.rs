@@ -42,7 +42,7 @@ impl Feed<'_> {
         if change.operation == Operation::Reload {
             return self.reload(index, Reason::of_reload(change.table));
         } else if self.derived.is_wanted && self.tables.is_twin(index) {
-            return self.derive(index, change);
+            return (self.derive(index, change)).or_else(|error| self.miss(index, change, error));
         }
         let in_use = self.tables.all[index].versions.last();
         if !in_use.is_some_and(|version| Arc::ptr_eq(&version.definition, change.table))

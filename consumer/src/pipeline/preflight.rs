@@ -187,7 +187,7 @@ impl<'a> Preflight<'a> {
                             overwrite: self.options.replace || request.create == Create::Replace,
                         });
                     }
-                    if let Some(derived) = derived_schema(schema) {
+                    if let Some(derived) = derived_schema(schema, request) {
                         if let Some(rival) = claimed.insert(abilities.fold(&derived.name), party) {
                             return Err(feed::collision(rival, party, &derived.name));
                         }

@@ -188,7 +188,12 @@ impl Shelf {
             let mapper = Mapper::new(request)?;
             for table in definitions.iter().filter(|table| mapper.includes(table)) {
                 let whole = whole_decoder(&mapper, table, abilities.into())?;
-                schemas.extend(whole.schemas().iter().filter_map(derived_schema));
+                schemas.extend(
+                    whole
+                        .schemas()
+                        .iter()
+                        .filter_map(|it| derived_schema(it, request)),
+                );
                 for (index, schema) in whole.schemas().iter().enumerate() {
                     if let Some(shape) = held
                         .get(&schema.name)

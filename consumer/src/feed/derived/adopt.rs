@@ -121,7 +121,8 @@ impl Feed<'_> {
     ) -> Result<Fitted> {
         let abilities = self.session.abilities;
         let decoder = whole_decoder(self.tables.mapper(twin), definition, abilities.into())?;
-        let mut schemas = Vec::from_iter(decoder.schemas().iter().map(derived_schema));
+        let derived = |state| derived_schema(state, self.tables.mapper(twin).request());
+        let mut schemas = Vec::from_iter(decoder.schemas().iter().map(derived));
         let mut setups = Vec::new();
         for schema in schemas.iter_mut().flatten() {
             if let Some((rival, name)) = self.tables.rival(twin, std::slice::from_ref(schema)) {

@@ -11,7 +11,7 @@ mod hand_over;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tapline::{Change, Operation, Position, Table};
+use tapline::{Change, Layout, Operation, Position, Table};
 
 use super::Feed;
 use super::tables::{Served, State, Tables};
@@ -19,7 +19,7 @@ use crate::changes::Certainty;
 use crate::derived::{Appending, ChangeRows, Mark, last_key, marks_schema, queue_change};
 use crate::stream::{RowStream, Stamp};
 use crate::target::{Destination, Setup};
-use crate::{Derivation, Result, Role, counters};
+use crate::{Derivation, Error, ErrorKind, Reason, Result, Role, counters};
 
 pub(super) struct Derived {
     /// The transaction being read. It is kept up only while a request has a twin.
@@ -197,6 +197,26 @@ impl Feed<'_> {
             }
         }
         Ok(())
+    }
+
+    /// A change that cannot be read is a gap, where a load can make up for it.
+    #[cold]
+    pub(super) fn miss(&mut self, twin: usize, change: &Change<'_>, error: Error) -> Result<()> {
+        let reason = match (error.kind(), &change.table.layout) {
+            (ErrorKind::Incomplete, _) => Reason::Incomplete,
+            // The load fails, and names the record, until that is mended at the source.
+            (ErrorKind::Record, Layout::Fdt { .. }) => Reason::Stale,
+            _ => return Err(error),
+        };
+        let first = self.tables.counterpart(twin);
+        let first = first
+            .filter(|&it| self.tables.served(it).loads)
+            .ok_or(error)?;
+        if reason == Reason::Incomplete {
+            self.advise_whole_rows(first, change.table);
+        }
+        self.ask_for_load(first, reason);
+        self.go_on_without(twin, reason)
     }
 
     /// Whether a table's state tables are empty, and must stay so.
