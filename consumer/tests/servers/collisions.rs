@@ -160,12 +160,13 @@ fn a_refused_transaction_is_set_aside_whole_and_applied_later(kind: Kind) {
     );
     rig.source.commit("INSERT INTO t VALUES (3, 3, 'fine')");
     rig.source.commit("UPDATE t SET n = 600 WHERE id = 2");
+    let mut events = rig.catch_up();
     rig.source.commit(
         "UPDATE t SET v = 'later', n = 7 WHERE id = 2; INSERT INTO t VALUES (4, 4, 'fine')",
     );
     rig.source.commit("INSERT INTO t VALUES (5, 700, 'x')");
     rig.source.commit("INSERT INTO t VALUES (6, 6, 'fine')");
-    let events = rig.catch_up();
+    events.0.extend(rig.catch_up().0);
     let mut shelf = shelf(&rig);
     let entries = shelf.entries(0, 10).unwrap();
     let summary = Vec::from_iter(
