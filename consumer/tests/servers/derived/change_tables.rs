@@ -3,10 +3,10 @@
 use tapline::Value::Unchanged;
 use tapline_consumer::ErrorKind::Occupied;
 use tapline_consumer::Strategy::{Cdc, Mirror, TransactionalCdc};
-use tapline_consumer::TableMapping;
+use tapline_consumer::{Stop, TableMapping, verify};
 
 use super::mapping;
-use crate::rig::{Host, Kind, Rig, Target};
+use crate::rig::{Host, Kind, Rig, Source, Target};
 use crate::{image, on, on_every_target};
 
 on_every_target!(
@@ -80,6 +80,28 @@ fn every_change_is_appended_with_its_transaction_and_gaps_are_rows(kind: Kind) {
         "SELECT count(DISTINCT _position), count(*) FROM t_cdc WHERE _commit_time > '2020-01-01'";
     assert_eq!(rig.target.lines(stamps), ["2|8"]);
     rig.assert_equal(&["t"]);
+
+    // A repair mends the mirror, and leaves history alone.
+    rig.target.execute("DELETE FROM t");
+    let (requests, target) = (
+        rig.options.requests.clone(),
+        rig.target.url().parse().unwrap(),
+    );
+    let options = verify::Options {
+        repair: true,
+        requests,
+        ..Default::default()
+    };
+    verify::verify(
+        &rig.source.url(),
+        &target,
+        &options,
+        &Stop::default(),
+        &mut |_, _, _| {},
+    )
+    .unwrap();
+    rig.assert_equal(&["t"]);
+    assert_eq!(rig.history("t_cdc", "id", 1).len(), 10);
 
     // The changes on both sides of a gap are kept, though the mirror skips them.
     rig.source.put("t", 5, image![5, "e", "s"]);

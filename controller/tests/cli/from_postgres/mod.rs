@@ -6,6 +6,7 @@ mod cutover;
 mod definitions;
 mod mishaps;
 mod pair;
+mod policies;
 mod proving;
 mod samples;
 mod set_up;
