@@ -28,7 +28,11 @@ struct Case {
 impl Case {
     fn mirror(changes: u64) -> Self {
         Self {
-            workload: Workload { kind: Kind::Insert, rows: 0, changes },
+            workload: Workload {
+                kind: Kind::Insert,
+                rows: 0,
+                changes,
+            },
             request: Request::default(),
             meddling: String::new(),
             outcome: ("t", changes),
@@ -40,11 +44,18 @@ impl Case {
     }
 
     fn time(&self, clusters: &Clusters) -> Duration {
-        let (scratch, target) = (tapline_benches::scratch(), fresh(&clusters.target, "template0"));
+        let (scratch, target) = (
+            tapline_benches::scratch(),
+            fresh(&clusters.target, "template0"),
+        );
         let journal = scratch.path().join("journal");
         let mut host = Host::started(&journal, &self.workload);
         let (source, requests) = (SourceUrl::Journal(journal), vec![self.request.clone()]);
-        let options = Options { once: true, requests, ..Options::default() };
+        let options = Options {
+            once: true,
+            requests,
+            ..Options::default()
+        };
         let catch_up = || run(&source, &url(&target), &options, &Stop::default());
         catch_up();
         target.execute(&self.meddling);
@@ -52,24 +63,39 @@ impl Case {
         self.workload.backlog(|changes| host.commit(changes));
         let time = timed(|| _ = catch_up());
         let (table, rows) = self.outcome;
-        assert_eq!(target.value(&format!("SELECT count(*) FROM {table}")), rows.to_string());
+        assert_eq!(
+            target.value(&format!("SELECT count(*) FROM {table}")),
+            rows.to_string()
+        );
         time
     }
 }
 
 pub fn change_table(bench: &mut Bench, clusters: &Clusters) {
     let (row, changes) = ("postgres/change-table", bench.scaled(500_000));
-    let mut history = Case { outcome: ("t_cdc", changes), ..Case::mirror(changes) };
+    let mut history = Case {
+        outcome: ("t_cdc", changes),
+        ..Case::mirror(changes)
+    };
     history.request.strategy = Strategy::Cdc;
-    let contenders = [history.contender("change table", clusters), Case::mirror(changes).contender("mirror", clusters)];
+    let contenders = [
+        history.contender("change table", clusters),
+        Case::mirror(changes).contender("mirror", clusters),
+    ];
     let [history, mirror] = bench.interleave(row, ROUNDS, contenders);
-    bench.compare(row, &history.per_second(changes), &mirror.per_second(changes), Target::Faster(0.9));
+    bench.compare(
+        row,
+        &history.per_second(changes),
+        &mirror.per_second(changes),
+        Target::Faster(0.9),
+    );
 }
 
 pub fn collisions(bench: &mut Bench, clusters: &Clusters) {
     let (row, changes) = ("postgres/collisions", bench.scaled(100_000));
     let mut quiet = Case::mirror(changes);
-    (quiet.request.on_collision, quiet.request.on_error) = (OnCollision::SourceWins, OnError::SetAside);
+    (quiet.request.on_collision, quiet.request.on_error) =
+        (OnCollision::SourceWins, OnError::SetAside);
     let colliding = |step: u64| Case {
         meddling: format!("INSERT INTO t (id) SELECT generate_series(0, {changes} - 1, {step})"),
         outcome: ("_tapline_aside", changes.div_ceil(step)),
@@ -90,6 +116,11 @@ pub fn collisions(bench: &mut Bench, clusters: &Clusters) {
     ];
     let [plain, others @ ..] = bench.interleave(row, 1, contenders);
     for other in others {
-        bench.compare(row, &other.per_second(changes), &plain.per_second(changes), Target::None);
+        bench.compare(
+            row,
+            &other.per_second(changes),
+            &plain.per_second(changes),
+            Target::None,
+        );
     }
 }
