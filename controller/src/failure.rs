@@ -67,6 +67,12 @@ impl Failure {
         })
     }
 
+    /// Says which consumer's it is.
+    pub fn of(mut self, key: &Key) -> Self {
+        self.message = format!("{key}: {}", self.message);
+        self.for_controller(key)
+    }
+
     /// A consumer's advice names the options of `tapline replicate`, which the controller lacks.
     pub fn for_controller(self, key: &Key) -> Self {
         let advice = self.next_step.as_deref().unwrap_or_default();

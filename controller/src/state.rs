@@ -109,7 +109,7 @@ impl Standing {
         let at_work = State::worst(at_work.filter(|state| *state != State::ReplicationOffline));
         let has_loaded = tables.iter().any(|(table, _)| table.load.is_some());
         let is_connected = outage.is_none();
-        let is_stopped = condition.stopped.len() == consumer.request_names().len();
+        let is_stopped = (consumer.request_names().iter()).all(|it| condition.stopped.contains(it));
         let (state, cause) = match (outage, at_work) {
             (Some(cause), _) => (State::NotReplicating, Some(cause)),
             _ if is_stopped => (

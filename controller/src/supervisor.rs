@@ -173,7 +173,7 @@ impl Consumer {
         let mut done = pin!(blocking(move || order(&steering)));
         loop {
             tokio::select! {
-                done = &mut done => return done.map_err(|error| self.blame(error.into())),
+                done = &mut done => return done.map_err(|error| Failure::from(error).of(&self.key)),
                 () = sleep(PROD_INTERVAL) => self.retry.notify_waiters(),
             }
         }
@@ -214,14 +214,8 @@ impl Consumer {
                     continue;
                 }
             };
-            return Err(self.blame(failure));
+            return Err(failure.of(&self.key));
         }
-    }
-
-    /// Says whose failure it is.
-    pub fn blame(&self, mut failure: Failure) -> Failure {
-        failure.message = format!("{}: {}", self.key, failure.message);
-        failure.for_controller(&self.key)
     }
 
     async fn keep_running(self: Arc<Self>, stop: Stop) {

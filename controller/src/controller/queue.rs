@@ -88,9 +88,7 @@ impl Controller {
         };
         consumer.halt().await;
         let forgotten = self.forget(&it.place).await;
-        reply
-            .faults
-            .extend(forgotten.err().map(|it| consumer.blame(it)));
+        reply.faults.extend(forgotten.err().map(|it| it.of(key)));
         reply.faults.extend(self.obey().await);
     }
 

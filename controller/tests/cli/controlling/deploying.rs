@@ -57,6 +57,10 @@ fn a_deploy_disturbs_only_what_has_changed_and_a_failed_one_nothing() {
             "{name} was reloaded"
         );
     }
+    scratch.tapline("verify --request sales").succeeded();
+    scratch.plain_sql("east.db", "INSERT INTO sale VALUES (1, 'first')");
+    let found = scratch.tapline("verify --request sales").exited(1);
+    assert_mentions(&found.stdout, &["1 extra", "--request sales --repair"]);
     let started = |status| &consumer(status, "shop", "east")["started"];
     assert_eq!(started(&before), started(&after));
 }
@@ -164,4 +168,31 @@ fn a_server_is_waited_for_and_its_password_is_never_stored_or_shown() {
     let status = run(false).status();
     assert_eq!(status["state"], "Deploy Failed");
     assert_mentions(&status["messages"].to_string(), &["SECRET", "is not set"]);
+}
+
+#[test]
+fn a_postgresql_source_is_captured_by_a_run_and_not_by_validate() {
+    let (scratch, source) = (Scratch::new(), tapline_testbed::postgres_host().database());
+    source.execute("CREATE TABLE item(id int PRIMARY KEY); INSERT INTO item VALUES (1)");
+    let slots = "SELECT count(*) FROM pg_replication_slots WHERE database = current_database()";
+    let config = ONE_REQUEST.replace("sqlite:shop.db", &source.url());
+    scratch.configure(&config);
+    assert_mentions(
+        &scratch.tapline("validate").succeeded().stdout,
+        &["1 table"],
+    );
+    assert_eq!(source.value(slots), "0");
+
+    let mut controller = Controller::start(&scratch, &config);
+    controller.wait_for("Replicating");
+    source.execute("INSERT INTO item VALUES (2)");
+    controller.deploy("# Nothing.", "").succeeded();
+    assert_eq!(ids(&scratch, "copy.item"), "1,2");
+    assert_eq!(
+        scratch.check(&source.url())["journal"]["consumers"],
+        json!([])
+    );
+    scratch
+        .tapline(&format!("capture remove {}", source.url()))
+        .succeeded();
 }
