@@ -207,7 +207,9 @@ impl Config {
             let earlier = mappings[..index].iter().filter(|it| it.table == *table);
             Some((table.as_str(), earlier.count()))
         });
-        self.document.at_setting(&setting, table, error.into())
+        let mut failure = Failure::from(error);
+        (failure.next_step).get_or_insert_with(|| format!("correct `{}`", setting.key));
+        self.document.at_setting(&setting, table, failure)
     }
 }
 

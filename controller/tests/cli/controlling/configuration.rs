@@ -142,7 +142,7 @@ fn validate_finds_two_writers_of_a_table_a_cycle_and_rows_that_are_not_ours() {
     };
     validate(NETWORK).succeeded();
     let onto_item = format!("{NETWORK}[requests.stock.table.bin]\ntarget = \"ITEM\"");
-    validate(&onto_item).refused(&["\"items\" and \"stock\" both write", "prefix"]);
+    validate(&onto_item).refused(&["\"stock\" and \"items\" both write", "prefix"]);
     validate(&NETWORK.replace("[\"sale\"]", "[\"*\"]")).refused(&[
         "\"items\"",
         "\"sales\"",
