@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use tapline_benches::{Bench, Contender, Target, timed};
 use tapline_consumer::{OnCollision, OnError, Options, Request, SourceUrl, Stop, Strategy};
+use tapline_testbed::Database;
 
 use crate::cluster::{Clusters, fresh, url};
 use crate::servers::host::Host;
 use crate::servers::run;
 use crate::servers::workload::{Kind, Workload};
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 2;
 const ROWS_PER_TRANSACTION: u64 = 100;
 
 #[derive(Clone)]
@@ -40,10 +41,20 @@ impl Case {
     }
 
     fn contender<'a>(self, name: &'static str, clusters: &'a Clusters) -> Contender<'a> {
-        Contender::new(name, move || self.time(clusters))
+        Contender::new(name, move || self.time(clusters).0)
     }
 
-    fn time(&self, clusters: &Clusters) -> Duration {
+    /// The server's own binary COPY of the rows that a run has made, from a file of its own.
+    fn time_copy(&self, clusters: &Clusters) -> Duration {
+        let (target, table) = (self.time(clusters).1, self.outcome.0);
+        let file = clusters.target.folder().join("rows");
+        let copy = |way| format!("COPY {table} {way} '{}' (FORMAT binary)", file.display());
+        target.execute(&format!("{}; TRUNCATE {table}", copy("TO")));
+        target.execute("CHECKPOINT");
+        timed(|| target.execute(&copy("FROM")))
+    }
+
+    fn time(&self, clusters: &Clusters) -> (Duration, Database) {
         let (scratch, target) = (
             tapline_benches::scratch(),
             fresh(&clusters.target, "template0"),
@@ -67,28 +78,24 @@ impl Case {
             target.value(&format!("SELECT count(*) FROM {table}")),
             rows.to_string()
         );
-        time
+        (time, target)
     }
 }
 
 pub fn change_table(bench: &mut Bench, clusters: &Clusters) {
-    let (row, changes) = ("postgres/change-table", bench.scaled(500_000));
+    let (row, changes) = ("postgres/change-table", bench.scaled(400_000));
     let mut history = Case {
         outcome: ("t_cdc", changes),
         ..Case::mirror(changes)
     };
     history.request.strategy = Strategy::Cdc;
-    let contenders = [
-        history.contender("change table", clusters),
-        Case::mirror(changes).contender("mirror", clusters),
-    ];
-    let [history, mirror] = bench.interleave(row, ROUNDS, contenders);
-    bench.compare(
-        row,
-        &history.per_second(changes),
-        &mirror.per_second(changes),
-        Target::Faster(0.9),
-    );
+    let (copy, ours) = (history.clone(), history.contender("change table", clusters));
+    let copy = Contender::new("COPY of its rows", || copy.time_copy(clusters));
+    let mirror = Case::mirror(changes).contender("mirror", clusters);
+    let times = bench.interleave(row, ROUNDS, [ours, mirror, copy]);
+    let [ours, mirror, copy] = times.map(|it| it.per_second(changes));
+    bench.compare(row, &ours, &mirror, Target::Faster(0.9));
+    bench.compare(row, &ours, &copy, Target::Faster(0.9));
 }
 
 pub fn collisions(bench: &mut Bench, clusters: &Clusters) {
