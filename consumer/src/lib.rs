@@ -19,6 +19,8 @@ mod history;
 pub mod initial_state;
 mod load;
 pub mod map;
+#[allow(unsafe_code)]
+mod memory;
 mod pipeline;
 mod plan;
 mod progress;

@@ -289,6 +289,7 @@ impl Display for Event {
                 column,
                 from,
                 to,
+                ..
             }) => write!(
                 f,
                 "widened {column:?} of {table:?} from {from} to {to}, since a value did not fit"

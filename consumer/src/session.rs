@@ -73,7 +73,7 @@ impl Session {
     }
 
     /// Answers [`ErrorKind::Narrow`] on the connection that gave it.
-    pub fn widen(&self, connection: &Connection, narrow: Error) -> Result<()> {
+    pub fn widen(&self, connection: &Connection, narrow: Error) -> Result<Vec<Widened>> {
         let mut target = connection.lock();
         target.rollback();
         let widened = target.widen()?;
@@ -91,10 +91,10 @@ impl Session {
             return Err(Error::new(ErrorKind::Mismatch, narrow.to_string())
                 .with_next_step("change the value at the source, or leave its table out"));
         }
-        for column in widened {
-            self.progress.report(Event::Widened(column));
+        for column in &widened {
+            self.progress.report(Event::Widened(column.clone()));
         }
-        Ok(())
+        Ok(widened)
     }
 
     pub fn spawn<'a, T: Send + 'a>(

@@ -20,7 +20,8 @@ const GOAL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Steers the consumer whose [`Options`](crate::Options) hold it, over any number of runs.
 ///
-/// Calls block until their outcome is durable in the target, or fail with the cause.
+/// Calls block until their outcome is durable in the target, or fail with the cause. An order that
+/// the consumer had begun on may still take effect after that.
 #[derive(Clone, Default)]
 pub struct Steering(Arc<Shared>);
 
@@ -170,7 +171,7 @@ impl Steering {
             match self.goal(left) {
                 Some(goal) => break goal,
                 None if left().is_zero() => return false,
-                None => std::thread::sleep(left().min(GOAL_INTERVAL * 20)),
+                None => std::thread::sleep(left().min(GOAL_INTERVAL.max(began.elapsed() / 8))),
             }
         };
         let requests = requests.to_vec();
@@ -194,8 +195,13 @@ impl Steering {
     }
 
     fn comply(&self, state: MutexGuard<'_, State>) -> Result<()> {
-        let is_moot = |state: &State| state.journal.is_none().then_some(Ok(()));
-        let answer = self.wait(state, Order::Comply, PATIENCE, is_moot);
+        let attempts = state.attempts;
+        let instead = |state: &State| match &state.trouble {
+            _ if state.journal.is_none() => Some(Ok(())),
+            Some((attempt, error)) if *attempt > attempts => Some(Err(error.clone())),
+            _ => None,
+        };
+        let answer = self.wait(state, Order::Comply, PATIENCE, instead);
         answer.unwrap_or_else(|| Err(too_busy("it takes effect after that")))
     }
 

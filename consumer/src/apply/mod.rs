@@ -1,5 +1,6 @@
 //! The applying thread: gives batches to the target, commits them, and prunes the journal.
 
+mod again;
 mod loaders;
 mod resolve;
 
@@ -12,7 +13,7 @@ use crate::feed::Inbox;
 use crate::plan::{Batch, Step, Tally};
 use crate::session::Session;
 use crate::target::{Checkpoint, Set, Setup, Standing, Transaction};
-use crate::{Action, Error, ErrorKind, Result, Stage, Stop};
+use crate::{Action, Error, ErrorKind, Event, Result, Stage, Stop};
 pub(crate) use loaders::Loaders;
 use loaders::Next;
 
@@ -49,6 +50,12 @@ pub(crate) struct Applier<'a> {
     /// Should nothing fail up to this position after all, this is cleared and the session ends.
     pub care: Option<(Care, Position)>,
     pub has_committed: bool,
+    /// Whether a commit has taken the target further, or found that there is nowhere to go.
+    pub has_got_on: bool,
+    /// Whether the batch in hand waits for a lock.
+    is_locked_out: bool,
+    /// Set where a table has ceased to be current, which only a new session finds.
+    must_end: bool,
     /// Whether all that the reading thread sent has been applied.
     pub has_drained: bool,
     /// Whether several loaders were at work when it ended.
@@ -79,6 +86,9 @@ impl<'a> Applier<'a> {
             is_unsynced: false,
             care,
             has_committed: false,
+            has_got_on: false,
+            is_locked_out: false,
+            must_end: false,
             has_drained: false,
             was_parallel: false,
             reached: None,
@@ -91,7 +101,7 @@ impl<'a> Applier<'a> {
         let mut open: Option<Open> = None;
         let mut next = None;
         let had_care = self.care.is_some();
-        while !stop.is_requested() && had_care == self.care.is_some() {
+        while !stop.is_requested() && !self.must_end && had_care == self.care.is_some() {
             self.was_parallel = !loaders.is_idle();
             let is_open = open.is_some() || self.resolver.as_ref().is_some_and(Resolver::is_busy);
             let patience = (self.is_unsynced && !is_open).then_some(IDLE_BEFORE_SYNC);
@@ -124,7 +134,7 @@ impl<'a> Applier<'a> {
                 self.note_applied(applied?, inbox)?;
             }
             self.was_parallel = false;
-            next = self.apply(batch, &mut open, inbox)?;
+            next = self.apply(batch, &mut open, inbox, stop)?;
         }
         Ok(())
     }
@@ -135,6 +145,7 @@ impl<'a> Applier<'a> {
         mut batch: Batch,
         open: &mut Option<Open>,
         inbox: &mut Inbox,
+        stop: &Stop,
     ) -> Result<Option<Batch>> {
         if let Some(resolver) = self.resolver.take() {
             self.resolve(resolver, &mut batch)?;
@@ -143,6 +154,35 @@ impl<'a> Applier<'a> {
         }
         let applying = self.session.progress.meter.applying(&mut batch);
         let mut steps = std::mem::take(&mut batch.steps);
+        let is_repeatable = open.is_none() && again::are_repeatable(&steps);
+        let next = loop {
+            match self.take_steps(&batch, &mut steps, open, inbox) {
+                Err(error) if is_repeatable => self.must_end = !self.prepare_repeat(error, stop)?,
+                taken => break taken?,
+            }
+            if self.must_end {
+                return Ok(None);
+            }
+        };
+        if std::mem::take(&mut self.is_locked_out) {
+            self.session.progress.board.reach(Stage::Target);
+        }
+        if let Some(waiter) = batch.waiter.take() {
+            let _ = waiter.send(());
+        }
+        applying.done();
+        batch.steps = steps;
+        inbox.give_back(batch);
+        Ok(next)
+    }
+
+    fn take_steps(
+        &mut self,
+        batch: &Batch,
+        steps: &mut [Step],
+        open: &mut Option<Open>,
+        inbox: &mut Inbox,
+    ) -> Result<Option<Batch>> {
         let (last, mut next) = (steps.len() - 1, None);
         for index in 0..steps.len() {
             let mut current = match open.take() {
@@ -175,25 +215,24 @@ impl<'a> Applier<'a> {
                     // Only whole transactions are joined, since a large one would hold this up.
                     if !(next.as_ref()).is_some_and(|n| n.is_plain() && !n.breaks_new_ground()) {
                         self.subscription.witness(to.token);
-                        if let Some(stand) = &current.tally.backlog {
-                            current.transaction.set_up(&Setup::Stand(stand.clone()))?;
+                        let (mut transaction, tally) = (current.transaction, &mut commit.1);
+                        // The batch keeps it until the commit has succeeded, since it may be repeated.
+                        *tally = current.tally;
+                        if let Some(stand) = &tally.backlog {
+                            transaction.set_up(&Setup::Stand(stand.clone()))?;
                         }
-                        let committed = current.transaction.commit(self.checkpoint, to);
+                        let committed = transaction.commit(self.checkpoint, to);
                         committed.map_err(|error| self.name_transaction(error, to))?;
+                        let tally = std::mem::take(tally);
                         let is_busy = index < last || next.is_some() || !inbox.batches.is_empty();
-                        self.note_commit(to, current.tally, is_busy)?;
+                        // The batch is done, whatever fails from here on.
+                        (self.note_commit(to, tally, is_busy)).map_err(|it| it.of_a_lock(false))?;
                         continue;
                     }
                 }
             }
             *open = Some(current);
         }
-        if let Some(waiter) = batch.waiter.take() {
-            let _ = waiter.send(());
-        }
-        applying.done();
-        batch.steps = steps;
-        inbox.give_back(batch);
         Ok(next)
     }
 
@@ -241,10 +280,11 @@ impl<'a> Applier<'a> {
         };
         self.care.take_if(|(_, until)| Some(*until) < passed);
         let progress = &self.session.progress;
-        if !std::mem::replace(&mut self.has_committed, true) {
+        if !self.has_got_on && (passed.is_some() || tally.events.contains(&Event::CaughtUp)) {
+            self.has_got_on = true;
             progress.board.reach(Stage::Target);
         }
-        self.is_unsynced = true;
+        (self.has_committed, self.is_unsynced) = (true, true);
         progress.meter.committed(to, &tally);
         progress.count(|counters| {
             counters.commits += 1;

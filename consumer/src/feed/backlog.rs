@@ -18,7 +18,6 @@ use crate::{ErrorKind, Reason, Result};
 /// A slice ends with the transaction in which it has read so many changes and transactions.
 const SLICE: u64 = 1 << 15;
 
-#[derive(Default)]
 pub(super) struct Backlog {
     /// The least position among the tables that are catching up.
     pub start: Option<Position>,
@@ -30,6 +29,19 @@ pub(super) struct Backlog {
     pub marked: Option<Position>,
     /// During a slice: its target tables, unless one has been set up since they were listed.
     pub tables: Option<Arc<[String]>>,
+}
+
+impl Default for Backlog {
+    /// The stream has the first turn.
+    fn default() -> Self {
+        Self {
+            start: None,
+            next_turn: SLICE / 2,
+            reader: None,
+            marked: None,
+            tables: None,
+        }
+    }
 }
 
 impl Feed<'_> {

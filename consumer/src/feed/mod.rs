@@ -40,7 +40,7 @@ pub(crate) use outbox::{Inbox, Outbox, channel};
 use survey::Surveyed;
 pub(crate) use tables::collision;
 use tables::{Followed, State, Tables};
-use wait::{HoldUp, LOOK_INTERVAL};
+use wait::{HoldUp, LOOK_INTERVAL, Rest};
 
 /// Why the reading thread has ended.
 #[derive(Debug)]
@@ -98,9 +98,9 @@ pub(crate) struct Feed<'a> {
     lane: State,
     backlog: Backlog,
     derived: derived::Derived,
-    /// How many changes and transactions have been read, and had been at the last look.
+    /// How many changes and transactions have been read.
     records_read: u64,
-    records_looked_at: u64,
+    rest: Rest,
     token: u64,
     commit_time: u64,
     replays_log: bool,
@@ -167,7 +167,7 @@ impl<'a> Feed<'a> {
             backlog: Backlog::default(),
             derived: derived::Derived::new(position),
             records_read: 0,
-            records_looked_at: 0,
+            rest: Rest::default(),
             token: start.token,
             commit_time: start.commit_time,
             replays_log: source.replays_log(),

@@ -86,7 +86,8 @@ impl Feed<'_> {
             };
             self.orders.answers.push((ticket, answer));
         }
-        (self.must_reconcile, self.is_unsettled) = (true, self.is_unsettled || done < ticket);
+        self.must_reconcile = true;
+        self.is_unsettled |= !self.orders.answers.is_empty();
         Ok(())
     }
 

@@ -17,6 +17,16 @@ const LOAD_INTERVAL: Duration = Duration::from_millis(5);
 /// An undecided transaction is reported once it has held the consumer up for this long.
 const PATIENCE: Duration = Duration::from_secs(3);
 
+const FIRST_REST: Duration = Duration::from_secs(1);
+
+/// The wait for a source that has nothing to tell.
+#[derive(Default)]
+pub(super) struct Rest {
+    records_read: u64,
+    /// Since when nothing has been read, and after how long memory is given back next.
+    quiet: Option<(Instant, Duration)>,
+}
+
 /// The wait at a prepared transaction.
 #[derive(Default)]
 pub(super) struct HoldUp {
@@ -41,12 +51,34 @@ impl Feed<'_> {
                 true => LOOK_INTERVAL,
                 false => LOAD_INTERVAL,
             });
+            self.rest(reader);
             return Ok(());
         }
         let asleep = Instant::now();
         reader.wait(DOUBT_INTERVAL);
         self.hold_up.waited += asleep.elapsed();
         self.settle_doubt(source)
+    }
+
+    /// Gives memory back once nothing has come for a while, and again at doubling intervals, since
+    /// the target may have been busy for longer.
+    fn rest(&mut self, reader: &mut Reader) {
+        let (rest, now) = (&mut self.rest, Instant::now());
+        let is_quiet =
+            std::mem::replace(&mut rest.records_read, self.records_read) == self.records_read;
+        let (since, patience) = rest.quiet.get_or_insert((now, FIRST_REST));
+        if !is_quiet || !self.loads.is_idle() {
+            rest.quiet = None;
+        } else if now - *since >= *patience {
+            *patience *= 2;
+            self.outbox.rest();
+            self.session.main.rest();
+            // A new reader has touched none of the segment's pages.
+            if let Ok(new) = self.journal.read_after(reader.position()) {
+                *reader = new;
+            }
+            crate::memory::trim();
+        }
     }
 
     /// Whether the source or its journal is no longer the one that this session began with.
@@ -60,9 +92,6 @@ impl Feed<'_> {
         self.is_unsettled |= self.backlog.start.is_some();
         if self.correction_due_by.is_none() {
             self.check_places()?;
-        }
-        if std::mem::replace(&mut self.records_looked_at, self.records_read) == self.records_read {
-            self.outbox.rest();
         }
         let found = Journal::open(self.journal.dir(), &tapline::Options::default());
         if !found.is_ok_and(|found| found.id() == self.journal.id()) {

@@ -122,7 +122,7 @@ impl<'a> Worker<'a> {
             let setback = match (setback, &self.connection) {
                 (Setback::Error(error), Some(connection)) if error.kind() == ErrorKind::Narrow => {
                     let widened = self.session.widen(connection, error);
-                    widened.map_or_else(Setback::Error, |()| Setback::Widened)
+                    widened.map_or_else(Setback::Error, |_| Setback::Widened)
                 }
                 (setback, _) => setback,
             };
@@ -294,6 +294,7 @@ impl<'a> Worker<'a> {
         if session.abilities.one_writer {
             self.pause = Some(self.meet(replay.position())?);
         }
+        let _publishing = session.pins.publishing();
         let mut transaction = connection.begin()?;
         let mut held = Vec::new();
         for (claim, stage) in claims.iter().zip(&self.stages) {
@@ -340,7 +341,7 @@ impl<'a> Worker<'a> {
 
     /// Keeps the journal from the place before which a scan that starts now shows everything.
     fn pin(&self, index: usize) -> Result<Position> {
-        let mut pins = lock(&self.session.pins.0);
+        let mut pins = lock(&self.session.pins.places);
         let position = self.session.journal.settled_position()?;
         pins.insert(index, position);
         Ok(position)

@@ -10,7 +10,7 @@ mod replay;
 mod report;
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::Scope;
 
 use tapline::Position;
@@ -64,31 +64,48 @@ pub(crate) enum Outcome {
 
 /// The places from which loads and backlogs will read the journal, so that it is not pruned past them.
 #[derive(Default)]
-pub(crate) struct Pins(Mutex<HashMap<usize, Position>>);
+pub(crate) struct Pins {
+    places: Mutex<HashMap<usize, Position>>,
+    /// Each load that is publishing holds a clone.
+    publishers: Arc<()>,
+}
 
 impl Pins {
     /// The key of the oldest backlog. Loads have their tables' numbers.
     const BACKLOG: usize = usize::MAX;
 
+    fn publishing(&self) -> Arc<()> {
+        Arc::clone(&self.publishers)
+    }
+
+    /// Whether there are loads under way, and none has got to its table yet.
+    pub fn are_all_gathering(&self) -> bool {
+        let has_loads = lock(&self.places).keys().any(|key| *key != Self::BACKLOG);
+        has_loads && Arc::strong_count(&self.publishers) == 1
+    }
+
     pub fn remove(&self, load: usize) {
-        lock(&self.0).remove(&load);
+        lock(&self.places).remove(&load);
     }
 
     pub fn set_backlog(&self, position: Option<Position>) {
-        let mut pins = lock(&self.0);
+        let mut pins = lock(&self.places);
         pins.remove(&Self::BACKLOG);
         pins.extend(position.map(|position| (Self::BACKLOG, position)));
     }
 
     pub fn lower_backlog(&self, position: Position) {
-        let mut pins = lock(&self.0);
+        let mut pins = lock(&self.places);
         let pin = pins.entry(Self::BACKLOG).or_insert(position);
         *pin = position.min(*pin);
     }
 
     /// How far the journal may be pruned, if the stream is done with all up to `position`.
     pub fn limit(&self, position: Position) -> Position {
-        lock(&self.0).values().copied().fold(position, Ord::min)
+        lock(&self.places)
+            .values()
+            .copied()
+            .fold(position, Ord::min)
     }
 }
 

@@ -27,7 +27,8 @@ impl Consumer {
         (self.memory.stage, self.memory.was_running) = (Stage::Source, false);
         let ended = (self.open_source)(&self.stop).and_then(|source| self.session(source));
         steering.set_journal(None);
-        let has_stumbled = std::mem::replace(&mut self.memory.has_stumbled, ended.is_err());
+        let stumbles = ended.is_err() && self.memory.was_running;
+        let has_stumbled = std::mem::replace(&mut self.memory.has_stumbled, stumbles);
         // What ends a running session is often over by the next, as when a table has changed.
         if let Err(error) = &ended
             && error.kind() == ErrorKind::Unavailable

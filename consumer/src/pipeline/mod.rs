@@ -198,7 +198,7 @@ struct Memory {
     /// The end that the session was dealing with last, and whether it got to read the journal.
     stage: Stage,
     was_running: bool,
-    /// Whether the last session failed, with no commit since.
+    /// Whether the last session failed after its start, and none has got any further since.
     has_stumbled: bool,
     last_wait: Option<(String, Instant)>,
 }

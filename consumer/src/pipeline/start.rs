@@ -144,6 +144,9 @@ impl Consumer {
             self.progress.meter.clone(),
         );
         self.progress.meter.begin_session(stored, self.loaders);
+        if !self.memory.has_stumbled {
+            self.progress.board.reach(Stage::Target);
+        }
         let (applied, read) = std::thread::scope(|scope| {
             let ends_threads = session.stop.on_drop();
             let loads = Loads::serve(queue, scope, session)?;
@@ -172,11 +175,11 @@ impl Consumer {
         if applied.is_err() || read.as_ref().is_err_and(Error::is_of_a_lock) {
             self.memory.stage = Stage::Target;
         }
-        self.memory.has_stumbled &= !applier.has_committed;
+        self.memory.has_stumbled &= !applier.has_got_on;
         self.memory.reached = applier.reached.or(Some(first_position));
         (self.memory.care, self.memory.was_parallel) = (applier.care, applier.was_parallel);
         self.memory.has_advanced =
-            applier.checkpoint != stored || self.progress.counters().tables_loaded > tables_loaded;
+            applier.has_got_on || self.progress.counters().tables_loaded > tables_loaded;
         if applier.has_committed {
             self.memory.replace_pending = false;
             match applier.acknowledge() {
@@ -190,7 +193,7 @@ impl Consumer {
         }
         match (applied, read) {
             (Err(error), _) if error.kind() == ErrorKind::Narrow && !applier.was_parallel => {
-                session.widen(&self.target, error).map(|()| Ending::Closed)
+                session.widen(&self.target, error).map(|_| Ending::Closed)
             }
             (Err(error), _) => Err(error),
             // The applying thread has not seen the last batch, so what was found is yet to come.

@@ -29,6 +29,13 @@ impl Connection {
         Arc::clone(&self.0).blocking_lock_owned()
     }
 
+    /// See [`Target::rest`]. A connection that is in use is left alone.
+    pub fn rest(&self) {
+        if let Ok(mut target) = self.0.try_lock() {
+            target.rest();
+        }
+    }
+
     pub fn begin(&self) -> Result<Transaction> {
         let mut transaction = Transaction {
             target: self.lock(),

@@ -126,6 +126,9 @@ pub trait Target: Send {
         Ok(())
     }
 
+    /// Frees the memory that it only keeps for speed, since there is nothing to do.
+    fn rest(&mut self) {}
+
     /// Begins a transaction that only reads, in one snapshot.
     fn snapshot(&mut self) -> Result<Holdings>;
 
@@ -186,6 +189,9 @@ pub struct Widened {
     pub from: String,
     /// The type that it has.
     pub to: String,
+    /// Whether its rows could not be converted, so that the table is no longer current.
+    #[serde(skip)]
+    pub needs_reload: bool,
 }
 
 /// How far a target has come.

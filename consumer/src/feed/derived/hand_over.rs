@@ -84,7 +84,7 @@ impl Feed<'_> {
         let next_keys = loop {
             match self.move_rows(&ready) {
                 Err(error) if error.kind() == ErrorKind::Narrow => {
-                    self.session.widen(&self.session.main, error)?
+                    self.session.widen(&self.session.main, error)?;
                 }
                 moved => break moved?,
             }

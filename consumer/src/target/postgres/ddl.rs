@@ -172,6 +172,7 @@ impl Postgres {
                     column: index.columns.join(", "),
                     from: "an indexed column".to_owned(),
                     to: "one without that index, for which a value is too long".to_owned(),
+                    needs_reload: false,
                 });
             }
         }

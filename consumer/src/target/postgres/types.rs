@@ -133,6 +133,7 @@ impl Postgres {
                 column,
                 to: format!("{} with the source's new labels", kind.sql),
                 from: kind.sql,
+                needs_reload: false,
             });
         }
         Ok(widened)

@@ -151,8 +151,10 @@ impl<S: Server> Session<S> {
                 self.memory().null_keys.insert(table.clone());
                 format!("{from} with NULL")
             };
+            let mut needs_reload = false;
             if !misfit.is_stage {
                 self.widen_table(&misfit)?;
+                needs_reload = self.record(&table)?.is_none_or(|record| !record.current);
             }
             let column = misfit.column;
             widened.push(Widened {
@@ -160,6 +162,7 @@ impl<S: Server> Session<S> {
                 column,
                 from,
                 to,
+                needs_reload,
             });
         }
         self.commit_plainly().map(|()| widened)

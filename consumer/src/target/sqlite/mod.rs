@@ -384,6 +384,13 @@ impl Target for SqliteTarget {
         self.make_durable()
     }
 
+    fn rest(&mut self) {
+        let connection = self.session.as_ref().and_then(|s| s.connection.as_ref());
+        if let Some(Err(error)) = connection.map(|it| it.execute_batch("PRAGMA shrink_memory")) {
+            log::debug!("cannot free the cache of {}: {error}", self.name);
+        }
+    }
+
     fn snapshot(&mut self) -> Result<Holdings> {
         self.existing()?.execute_batch("BEGIN")?;
         self.session().holdings()
