@@ -277,6 +277,10 @@ impl Scan for HostScan<'_> {
     }
 
     fn next_chunk(&mut self, sink: &mut RowSink<'_>) -> Result<Chunk> {
+        // A scan that gets nowhere must leave the lock to others.
+        if self.host.lock().rows_per_chunk == 0 {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
         let mut database = self.host.lock();
         if let Some(mut hook) = database.between_chunks.take() {
             hook(&mut database);

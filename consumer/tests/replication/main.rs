@@ -8,6 +8,8 @@ mod loading;
 mod model;
 mod refusals;
 mod rig;
+mod steering;
+mod steering_model;
 mod tables;
 mod values;
 mod without_scan;

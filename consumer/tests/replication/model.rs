@@ -47,11 +47,11 @@ impl Random {
 }
 
 /// `TAPLINE_SEED` repeats one history; `TAPLINE_TORTURE` runs many.
-fn for_each_seed(check: impl Fn(Random)) {
+pub fn for_each_seed(usual: u64, check: impl Fn(Random)) {
     let seeds = match std::env::var("TAPLINE_SEED") {
         Ok(seed) => seed.parse().map(|seed| seed..=seed).unwrap(),
         Err(_) if std::env::var_os("TAPLINE_TORTURE").is_some() => 1..=500,
-        Err(_) => 1..=40,
+        Err(_) => 1..=usual,
     };
     for seed in seeds {
         println!("TAPLINE_SEED={seed}");
@@ -59,7 +59,7 @@ fn for_each_seed(check: impl Fn(Random)) {
     }
 }
 
-fn create_tables(database: &mut Database, with_keyless: bool) {
+pub fn create_tables(database: &mut Database, with_keyless: bool) {
     let folded = without_rowid("folded", &["v", "k TEXT", "n INTEGER"], &["k", "n"]);
     let wide = ["a", "b", "c", "d", "e", "f"];
     database.create(integer_keyed("plain", &wide));
@@ -97,7 +97,7 @@ fn change(database: &mut Database, random: &mut Random) {
     }
 }
 
-fn transaction(database: &mut Database, random: &mut Random) {
+pub fn transaction(database: &mut Database, random: &mut Random) {
     let before = database.contents.clone();
     for _ in 0..=random.below(12) {
         change(database, random);
@@ -166,7 +166,7 @@ fn observer(rig: &Rig, seed: usize) -> impl FnMut(Call) -> Result<()> + use<> {
 
 #[test]
 fn torture_a_backlog_has_the_effect_of_its_changes_in_order() {
-    for_each_seed(|mut random| {
+    for_each_seed(40, |mut random| {
         let rig = Rig::without_scans();
         rig.host.commit(|database| create_tables(database, true));
         for round in 0..4 {
@@ -186,7 +186,7 @@ fn torture_a_backlog_has_the_effect_of_its_changes_in_order() {
 
 #[test]
 fn torture_tables_that_are_scanned_while_they_change_end_exact() {
-    for_each_seed(|mut random| {
+    for_each_seed(40, |mut random| {
         let rig = Rig::with_scans();
         rig.host.commit(|database| create_tables(database, false));
         let budget = Arc::new(Mutex::new(0_usize));

@@ -15,6 +15,7 @@ mod parallel;
 mod postgres;
 mod random_migrations;
 mod rig;
+mod steering;
 mod testbed;
 mod values;
 mod verify;
