@@ -92,7 +92,13 @@ impl Resolver {
             done = 1;
         }
         while done < ends.len() {
-            let count = self.stride.min(ends.len() - done);
+            // Where DDL commits, it must be the first thing in its attempt.
+            let sets_up = |&next: &usize| {
+                let mut steps = batch.steps[start_of(next)..ends[next]].iter();
+                steps.any(|step| matches!(step, Step::SetUp(_)))
+            };
+            let more = (done + 1..ends.len()).take(self.stride - 1);
+            let count = 1 + more.take_while(|next| !sets_up(next)).count();
             let (steps, position) = (
                 start_of(done)..ends[done + count - 1],
                 batch.origins[done + count - 1],

@@ -159,6 +159,9 @@ fn a_refused_transaction_is_set_aside_whole_and_applied_later(kind: Kind) {
          DELETE FROM t WHERE id = 10",
     );
     rig.source.commit("INSERT INTO t VALUES (3, 3, 'fine')");
+    // Where DDL commits, it must not commit the transaction before it without its position.
+    rig.source
+        .migrate("ALTER TABLE u ADD COLUMN added INT DEFAULT 7");
     rig.source.commit("UPDATE t SET n = 600 WHERE id = 2");
     let mut events = rig.catch_up();
     rig.source.commit(

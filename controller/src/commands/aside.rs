@@ -22,12 +22,19 @@ const PAGE: usize = 500;
 Examples:
   tapline aside list
   tapline aside apply 17 18 --request orders
-  tapline aside apply --all --target reports --json
   tapline aside discard 19")]
 pub enum Command {
     /// List the entries, oldest first, by their keys
+    #[command(after_help = "\
+Examples:
+  tapline aside list
+  tapline aside list --request orders --json")]
     List(Place),
     /// Apply entries in the order of their ids, and remove them. It ends at the first that fails
+    #[command(after_help = "\
+Examples:
+  tapline aside apply 17 18 --request orders
+  tapline aside apply --all --target reports")]
     Apply {
         #[command(flatten)]
         choice: Choice,
@@ -36,6 +43,10 @@ pub enum Command {
         force: bool,
     },
     /// Remove entries for good, without applying them
+    #[command(after_help = "\
+Examples:
+  tapline aside discard 19
+  tapline aside discard --all --request orders")]
     Discard(Choice),
 }
 

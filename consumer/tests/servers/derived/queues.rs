@@ -2,7 +2,6 @@
 
 use tapline_consumer::ErrorKind::Invalid;
 
-use super::queue;
 use crate::rig::{Kind, Rig};
 use crate::{image, on_every_target};
 
@@ -11,7 +10,7 @@ on_every_target!(a_queue_keeps_its_order_across_a_gap_and_reused_keys);
 fn a_queue_keeps_its_order_across_a_gap_and_reused_keys(kind: Kind) {
     let mut rig = Rig::with_host(kind);
     rig.source.filled("q", 3);
-    rig.request().mappings = vec![queue("q")];
+    rig.source.declare_queue("q");
     let refusal = rig.fails(&[Invalid], &["\"q\" is a queue file"]);
     assert!(
         refusal

@@ -132,6 +132,14 @@ impl Host {
         transaction.commit();
     }
 
+    pub fn declare_queue(&self, name: &str) {
+        let mut store = self.store();
+        let file = store.files.get_mut(name).unwrap();
+        file.table.attributes.push(("queue".into(), "1".into()));
+        self.journal.define(&file.table).unwrap();
+        file.definition = self.journal.store(&file.table).unwrap();
+    }
+
     /// A table `(id, v)` with so many rows.
     pub fn filled(&self, name: &str, rows: i64) {
         self.define(name, &["id INTEGER", "v TEXT"], 1);
