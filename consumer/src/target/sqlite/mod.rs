@@ -13,11 +13,13 @@ mod sql;
 mod stage;
 mod statements;
 mod swap;
+mod unmade;
 mod update;
 mod values;
 mod wal;
 mod write;
 
+use std::collections::HashMap;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -65,6 +67,7 @@ struct Session {
     source_id: Option<i64>,
     /// How many stages it has made.
     stages: usize,
+    unmade: HashMap<String, unmade::Unmade>,
     /// What the consumer was told of the tables holds as long as this does.
     schema_version: i64,
     writers: Vec<Option<TableWriter>>,
@@ -220,6 +223,7 @@ impl Target for SqliteTarget {
             asynchronous: None,
             source_id: None,
             stages: 0,
+            unmade: HashMap::new(),
             schema_version: 0,
             writers: Vec::new(),
         };
@@ -269,6 +273,7 @@ impl Target for SqliteTarget {
     }
 
     fn write(&mut self, set: &Set<'_>) -> Result<()> {
+        self.session().make_stage(set.table)?;
         let Session {
             connection,
             writers,
@@ -344,19 +349,17 @@ impl Target for SqliteTarget {
     }
 
     fn stage(&mut self, claim: &Claim, _shared: bool) -> Result<String> {
-        self.by_itself(|target| {
-            let session = target.session();
-            session.stages += 1;
-            stage::create(
-                session.connection(),
-                session.source_id(),
-                session.stages,
-                claim,
-            )
-        })
+        Ok(self.session().new_stage(claim))
     }
 
     fn fill(&mut self, set: &Set<'_>) -> Result<()> {
+        let stage = set.table.stage.as_deref().unwrap_or_default();
+        if let Some(unmade) = self.session().unmade.get_mut(stage) {
+            if unmade.takes(set) {
+                return Ok(());
+            }
+            self.by_itself(|target| target.session().make_stage(set.table))?;
+        }
         match self.by_itself(|target| target.write(set)) {
             Err(error) if error.kind() == ErrorKind::RowRejected => {
                 self.by_itself(|target| stage::singly(set, |row| target.write(row)))
@@ -370,12 +373,12 @@ impl Target for SqliteTarget {
     }
 
     fn publish(&mut self, claim: &Claim, stage: &str) -> Result<Shape> {
-        let session = self.session();
-        stage::publish(session.connection(), session.source_id(), claim, stage)?;
+        self.session().publish(claim, stage)?;
         Ok(claim.schema.shape())
     }
 
     fn drop_stage(&mut self, stage: &str) -> Result<()> {
+        self.session().unmade.remove(stage);
         self.by_itself(|target| stage::remove(target.session().connection(), stage))
     }
 

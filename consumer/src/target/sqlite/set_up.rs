@@ -49,12 +49,7 @@ pub(super) fn check(
 
 pub(super) fn apply(connection: &Connection, source_id: i64, setup: &Setup) -> Result<()> {
     match setup {
-        Setup::Replace(claim) => {
-            let emptied = clear(connection, source_id, claim)?;
-            let (created, is_new) = (emptied.created, emptied.is_new);
-            emptied.own_columns.put_back(connection)?;
-            finish(connection, source_id, claim, created, is_new)
-        }
+        Setup::Replace(claim) => replace(connection, source_id, claim, |_| Ok(())),
         Setup::Alter(claim, alterations) => alter(connection, source_id, claim, alterations),
         Setup::Stand(stand) => catalog::stand(connection, source_id, stand),
         Setup::Empty(table) if connection.table_exists(None, table.as_str())? => {
@@ -67,15 +62,14 @@ pub(super) fn apply(connection: &Connection, source_id: i64, setup: &Setup) -> R
     }
 }
 
-/// A table without rows, which fits its schema.
-pub(super) struct Emptied {
-    /// Whether tapline made it, now or earlier.
-    pub created: bool,
-    pub is_new: bool,
-    pub own_columns: OwnColumns,
-}
-
-pub(super) fn clear(connection: &Connection, source_id: i64, claim: &Claim) -> Result<Emptied> {
+/// Empties or makes a table, has it filled, and makes it current. `fill` is told whether tapline
+/// made it, now or earlier.
+pub(super) fn replace(
+    connection: &Connection,
+    source_id: i64,
+    claim: &Claim,
+    fill: impl FnOnce(bool) -> Result<()>,
+) -> Result<()> {
     let schema = &claim.schema;
     check_schema(schema)?;
     let verdict = judge(connection, Some(source_id), claim)?;
@@ -86,11 +80,11 @@ pub(super) fn clear(connection: &Connection, source_id: i64, claim: &Claim) -> R
         Verdict::Recreate => recreate(connection, schema, &own_columns)?,
         Verdict::Empty { .. } => empty(connection, &schema.name)?,
     }
-    Ok(Emptied {
-        created: !matches!(verdict, Verdict::Empty { created: false }),
-        is_new: !matches!(verdict, Verdict::Empty { .. }),
-        own_columns,
-    })
+    let created = !matches!(verdict, Verdict::Empty { created: false });
+    fill(created)?;
+    own_columns.put_back(connection)?;
+    let is_new = !matches!(verdict, Verdict::Empty { .. });
+    finish(connection, source_id, claim, created, is_new)
 }
 
 /// Builds a table's indexes, and makes it current.

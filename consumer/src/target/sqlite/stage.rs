@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use rusqlite::Connection;
 
-use super::create::{bare_table, names};
+use super::create::names;
 use super::existing::Existing;
+use super::unmade::Unmade;
 use super::write::TableWriter;
-use super::{read, set_up};
+use super::{Session, read, set_up};
 use crate::apply::name_row;
 use crate::schema::quoted;
 use crate::target::{Claim, Destination, Set};
@@ -28,16 +29,26 @@ pub(super) fn schema(schema: &Schema, stage: &str) -> Schema {
     }
 }
 
-pub(super) fn create(
-    connection: &Connection,
-    source_id: i64,
-    number: usize,
-    claim: &Claim,
-) -> Result<String> {
-    set_up::check(Some(connection), Some(source_id), claim)?;
-    let stage = format!("{}{number}", prefix(source_id));
-    connection.execute(&bare_table(&schema(&claim.schema, &stage)), [])?;
-    Ok(stage)
+impl Session {
+    pub(super) fn new_stage(&mut self, claim: &Claim) -> String {
+        self.stages += 1;
+        let name = format!("{}{}", prefix(self.source_id()), self.stages);
+        self.unmade.insert(name.clone(), Unmade::new(claim));
+        name
+    }
+
+    /// Makes a destination's stage, if it has one that is only in memory.
+    pub(super) fn make_stage(&mut self, table: &Destination) -> Result<()> {
+        let unmade = (table.stage.as_ref()).and_then(|name| self.unmade.remove_entry(name));
+        unmade.map_or(Ok(()), |(name, stage)| stage.make(self.connection(), &name))
+    }
+
+    pub(super) fn publish(&mut self, claim: &Claim, stage: &str) -> Result<()> {
+        match self.unmade.remove(stage) {
+            Some(stage) => stage.publish(self.connection(), self.source_id(), claim),
+            None => publish(self.connection(), self.source_id(), claim, stage),
+        }
+    }
 }
 
 pub(super) fn remove(connection: &Connection, stage: &str) -> Result<()> {
@@ -56,12 +67,7 @@ pub(super) fn drop_all(connection: &Connection, source_id: i64) -> Result<()> {
         .try_for_each(|stage| remove(connection, stage))
 }
 
-pub(super) fn publish(
-    connection: &Connection,
-    source_id: i64,
-    claim: &Claim,
-    stage: &str,
-) -> Result<()> {
+fn publish(connection: &Connection, source_id: i64, claim: &Claim, stage: &str) -> Result<()> {
     let (schema, from) = (&claim.schema, quoted(stage));
     let beyond = format!("SELECT 1 FROM {from} LIMIT 1 OFFSET {WORTH_RENAMING}");
     if Existing::find(connection, &schema.name)?.is_none()
@@ -75,19 +81,18 @@ pub(super) fn publish(
         renamed?;
         return set_up::finish(connection, source_id, claim, true, true);
     }
-    let emptied = set_up::clear(connection, source_id, claim)?;
-    if emptied.created {
-        let columns = names(schema, &(0..schema.columns.len()).collect::<Vec<_>>());
-        let table = quoted(&schema.name);
-        let copy = format!("INSERT OR FAIL INTO {table} ({columns}) SELECT {columns} FROM {from}");
-        connection.execute(&copy, [])?;
-    } else {
-        copy_guarded(connection, schema, stage)?;
-    }
-    remove(connection, stage)?;
-    let (created, is_new) = (emptied.created, emptied.is_new);
-    emptied.own_columns.put_back(connection)?;
-    set_up::finish(connection, source_id, claim, created, is_new)
+    set_up::replace(connection, source_id, claim, |created| {
+        if created {
+            let columns = names(schema, &(0..schema.columns.len()).collect::<Vec<_>>());
+            let table = quoted(&schema.name);
+            let copy =
+                format!("INSERT OR FAIL INTO {table} ({columns}) SELECT {columns} FROM {from}");
+            connection.execute(&copy, [])?;
+        } else {
+            copy_guarded(connection, schema, stage)?;
+        }
+        remove(connection, stage)
+    })
 }
 
 /// The user's columns could convert values, so each is looked at.
