@@ -128,6 +128,7 @@ impl<'a> Applier<'a> {
             if open.is_none() && self.care.is_none() && loaders.takes(&batch) {
                 let to = loaders.start(batch, self.checkpoint);
                 self.subscription.witness(to.token);
+                inbox.make_room();
                 continue;
             }
             while let Some(applied) = loaders.finish_oldest(stop) {
@@ -207,6 +208,7 @@ impl<'a> Applier<'a> {
                     )?;
                 }
                 Step::Commit(commit) => {
+                    inbox.make_room();
                     let to = commit.0;
                     current.tally.absorb(&mut commit.1);
                     if index == last && batch.waiter.is_none() && self.may_go_on(&current) {
@@ -264,7 +266,7 @@ impl<'a> Applier<'a> {
         }
     }
 
-    fn note_applied(&mut self, mut batch: Batch, inbox: &Inbox) -> Result<()> {
+    fn note_applied(&mut self, mut batch: Batch, inbox: &mut Inbox) -> Result<()> {
         if let Some(Step::Commit(commit)) = batch.steps.pop() {
             self.note_commit(commit.0, commit.1, true)?;
         }

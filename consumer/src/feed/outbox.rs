@@ -56,12 +56,15 @@ pub(crate) struct Outbox {
     /// When the thread last woke, or came back from handing a batch over.
     pub reading_since: Instant,
     sender: mpsc::Sender<Batch>,
+    /// One for each batch, until [`Inbox::make_room`].
+    seats: mpsc::Sender<()>,
     used: mpsc::UnboundedReceiver<Batch>,
 }
 
 /// The applying thread's end.
 pub(crate) struct Inbox {
     pub batches: mpsc::Receiver<Batch>,
+    seats: mpsc::Receiver<()>,
     used: mpsc::UnboundedSender<Batch>,
 }
 
@@ -72,6 +75,7 @@ pub(crate) fn channel(
     meter: Arc<Meter>,
 ) -> (Outbox, Inbox) {
     let (sender, batches) = mpsc::channel(WAITING_BATCHES);
+    let (seats, taken_seats) = mpsc::channel(WAITING_BATCHES);
     let (give_back, used) = mpsc::unbounded_channel();
     let mut planner = Planner::default();
     planner.one_by_one = care == Care::ByChange;
@@ -93,15 +97,30 @@ pub(crate) fn channel(
         meter,
         reading_since: Instant::now(),
         sender,
+        seats,
         used,
     };
-    let used = give_back;
-    (outbox, Inbox { batches, used })
+    let (seats, used) = (taken_seats, give_back);
+    (
+        outbox,
+        Inbox {
+            batches,
+            seats,
+            used,
+        },
+    )
 }
 
 impl Inbox {
+    /// Lets the reading thread go on, now that the batches taken so far are on their way. Were it to
+    /// decode while they are encoded, the two would keep a server on the same machine from its core.
+    pub fn make_room(&mut self) {
+        while self.seats.len() > self.batches.len() && self.seats.try_recv().is_ok() {}
+    }
+
     /// Lets a batch's memory be used again, unless a large value has bloated it.
-    pub fn give_back(&self, batch: Batch) {
+    pub fn give_back(&mut self, batch: Batch) {
+        self.make_room();
         if batch.changes.size_bytes() <= MAX_KEPT_BYTES {
             let _ = self.used.send(batch);
         }
@@ -252,7 +271,8 @@ impl Outbox {
             let mut next = self.used.try_recv().unwrap_or_default();
             next.transaction = self.batch.transaction;
             self.meter.read(&self.batch, self.reading_since.elapsed());
-            // It fails only if the applying thread has ended, which `is_closed` tells.
+            // These fail only if the applying thread has ended, which `is_closed` tells.
+            let _ = self.seats.blocking_send(());
             let _ = (self.sender).blocking_send(std::mem::replace(&mut self.batch, next));
             self.reading_since = Instant::now();
         }

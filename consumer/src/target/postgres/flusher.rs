@@ -11,7 +11,7 @@ use crate::connect::postgres::{Connection, PostgresUrl};
 use crate::{ErrorKind, Result, Stop};
 
 /// Fewer rows leave too little WAL to be worth a connection.
-const ROWS: usize = 4096;
+const ROWS: usize = 2048;
 const INTERVAL: Duration = Duration::from_millis(4);
 /// The connection is closed after this long without work, and one that failed is tried again.
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -29,6 +29,8 @@ const COPY_BYTES: usize = 64 << 20;
 /// The rows of a statement where a column's type has no arrays. A statement has 65,535 parameters
 /// at most, and a table 1,600 columns with three inputs each.
 const LISTED_ROWS: usize = 12;
+/// The server waits while a set is searched for the columns that it writes, so that is done in parts.
+const SURVEYED_ROWS: usize = 8192;
 /// With so many statements prepared, updates share one whatever columns they change.
 const MAX_STATEMENTS: usize = 32;
 /// An array begins with its dimensions, a flag, its type, its length and its first index.
@@ -204,6 +206,7 @@ impl Sender {
         for entries in set
             .entries
             .chunk_by(|a, b| in_any_order && !has_null(a) && !has_null(b))
+            .flat_map(|entries| entries.chunks(SURVEYED_ROWS))
         {
             let set = Set { entries, ..*set };
             let mut template = Template {
