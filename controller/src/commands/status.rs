@@ -154,7 +154,7 @@ fn redraw(lines: &[String], is_first: bool) -> io::Result<()> {
             false => strip_ansi_codes(line),
         };
         // In the last column, erasing would take the last character.
-        if length == 0 || length % width != 0 {
+        if length == 0 || !length.is_multiple_of(width) {
             frame += ERASE_LINE;
         }
         frame += "\n";

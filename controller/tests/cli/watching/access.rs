@@ -72,6 +72,13 @@ fn only_the_token_acts_and_no_other_site_is_answered() {
         &["--json", r#"{"command": "halt"}"#, "-H", &token],
     )
     .is(400);
+    let long_header = format!("Padding: {}", "a".repeat(64 << 10));
+    let request_head = format!("GET / HTTP/1.0\r\nHost: localhost\r\n{long_header}\r\n\r\n");
+    let (mut stream, mut status_line) = (TcpStream::connect(address(&url)).unwrap(), [0; 12]);
+    // The refusal may come before all is sent.
+    let _ = stream.write_all(request_head.as_bytes());
+    stream.read_exact(&mut status_line).unwrap();
+    assert!(status_line.ends_with(b"431"), "{status_line:?}");
     let padded = scratch.path("padded.json");
     fs::write(&padded, " ".repeat((8 << 20) + 1 - STOP.len()) + STOP).unwrap();
     let padded = format!("@{}", padded.display());
