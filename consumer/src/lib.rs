@@ -52,7 +52,7 @@ pub use progress::{Counters, Event, Loading, Progress, Reason};
 pub use request::{
     Create, Kind, OnCollision, OnError, Request, Setting, Strategy, TableMapping, UserExit,
 };
-pub use schema::{Column, ColumnType, Hints, Index, Schema, Storage};
+pub use schema::{Column, ColumnType, Hints, Index, LeftOut, Schema, Storage};
 pub use shape::Shape;
 pub use steering::Steering;
 pub use stop::Stop;

@@ -103,10 +103,21 @@ pub struct Hints {
     pub role: crate::Role,
     /// Differs whenever a mapping or an exit may make other rows of the same records.
     pub mapping: Option<u64>,
+    /// The columns that a mapping leaves out.
+    pub left_out: Option<LeftOut>,
     /// When the target makes the table.
     pub create: crate::Create,
     /// The table is not made while the source's is empty.
     pub defer_empty: bool,
+}
+
+/// Columns that are left out, known by nothing that tells what they hold.
+#[derive(Clone, Debug, Eq, PartialEq, serde::Deserialize, serde::Serialize)]
+pub struct LeftOut {
+    /// The same for as long as the ids mean the same columns, and the mapping names the same ones.
+    pub scope: u32,
+    /// The source's ids.
+    pub ids: Vec<u32>,
 }
 
 /// What identifies the rows of a SQLite table.

@@ -23,6 +23,8 @@ pub(crate) struct Parts {
     pub columns: Vec<ColumnPart>,
     #[serde(default, skip_serializing_if = "Role::is_mirror")]
     pub role: Role,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub left_out: Option<crate::LeftOut>,
 }
 
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
@@ -68,6 +70,7 @@ impl Parts {
             rowid: schema.key.first().copied().filter(|_| is_hidden),
             columns: schema.columns.iter().map(ColumnPart::of).collect(),
             role: hints.role.clone(),
+            left_out: hints.left_out.clone(),
         }
     }
 

@@ -3,58 +3,71 @@
 //! A mapping goes by names. One that no longer fits is refused anyway, so this is about the names
 //! that move while it still does, or that move away from it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Mutex, PoisonError};
 
 use tapline::Table;
 
+use super::layout::Layout;
 use super::rules::Rules;
+use crate::schema::LeftOut;
 use crate::{Result, Schema};
-
-/// A table's number, the name of one of its schemas, and that one's generation.
-type Key = (u32, String, Option<String>);
 
 #[derive(Debug, Default)]
 pub(super) struct Memory {
-    /// The names under which columns were left out, by their ids.
-    columns: Mutex<HashMap<Key, HashMap<(String, u32), String>>>,
+    /// The ids of the columns that have been left out, by [`LeftOut::scope`].
+    columns: Mutex<HashMap<u32, HashSet<u32>>>,
     /// By their numbers, the tables that have had a mapping, and one of those.
     tables: Mutex<HashMap<u32, usize>>,
 }
 
 impl Memory {
+    /// Gives all ids that have been left out in this scope.
+    pub fn note(&self, left_out: &LeftOut) -> HashSet<u32> {
+        let mut all = self.columns.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = all.entry(left_out.scope).or_default();
+        known.extend(&left_out.ids);
+        known.clone()
+    }
+
+    /// Refuses a column that was left out under another name. The target's shape keeps the ids, for
+    /// the next start.
     pub fn check_columns(
         &self,
         rules: &Rules,
         table: &Table,
         source: &Schema,
-        left_out: &[usize],
+        layout: &mut Layout,
     ) -> Result<()> {
-        let mut all = self.columns.lock().unwrap_or_else(PoisonError::into_inner);
-        let key = (
-            table.number,
-            source.name.clone(),
-            source.hints.generation.clone(),
-        );
-        let known = all.entry(key).or_default();
-        // Another mapping of the table may want the column.
-        let mapping = format!("{:?}", rules.given.exclude);
-        for (place, column) in source.columns.iter().enumerate() {
-            let Some(id) = column.id.map(|id| (mapping.clone(), id)) else {
-                continue;
-            };
-            if left_out.contains(&place) {
-                known.insert(id, column.name.clone());
-            } else if let Some(old) = known.get(&id) {
-                let cause = format!(
-                    "the source also has that column under the name {:?}",
-                    column.name
-                );
-                return Err(rules.fault("exclude", Some(old), cause).with_next_step(
-                    "it was renamed: exclude it under both names, so that it stays left out",
-                ));
-            }
+        if layout.left_out.is_empty() {
+            return Ok(());
         }
+        let scope = (
+            table.number,
+            &source.name,
+            &source.hints.generation,
+            &rules.given.exclude,
+        );
+        let left_out = LeftOut {
+            scope: crc32fast::hash(format!("{scope:?}").as_bytes()),
+            ids: layout
+                .left_out
+                .iter()
+                .filter_map(|&c| source.columns[c].id)
+                .collect(),
+        };
+        let (known, mut kept) = (self.note(&left_out), layout.schema.columns.iter());
+        if let Some(column) = kept.find(|it| it.id.is_some_and(|id| known.contains(&id))) {
+            let cause = format!(
+                "the source has renamed a column that is left out to {:?}",
+                column.name
+            );
+            let fault = rules.fault("exclude", None, cause);
+            return Err(
+                fault.with_next_step("exclude that name too, so that the column stays left out")
+            );
+        }
+        layout.schema.hints.left_out = Some(left_out);
         Ok(())
     }
 

@@ -22,6 +22,7 @@ use tapline::Table;
 
 use crate::decode::{self, Decoder, Wishes};
 use crate::selection::Selection;
+use crate::target::HeldTable;
 use crate::{Error, ErrorKind, Progress, Request, Result};
 use exit::Library;
 pub(crate) use exit::{Boundaries, ExitWork};
@@ -48,7 +49,8 @@ impl Mapper {
     /// Parses the request's expressions and loads its user exit.
     pub fn new(request: &Request) -> Result<Self> {
         if (request.schema.as_ref()).is_some_and(|it| it.is_empty() || it.contains('.')) {
-            let error = Error::new(ErrorKind::Invalid, "a schema's name is empty or has a dot");
+            let error = Error::new(ErrorKind::Invalid, "a schema's name is empty or has a dot")
+                .with_next_step("give a plain name, or leave `schema` out");
             return Err(error.of_setting(request.setting("schema")));
         }
         let rules = (0..request.mappings.len()).map(|place| Rules::new(request, place));
@@ -110,8 +112,8 @@ impl Mapper {
             })
         })?;
         for rules in rules {
-            let selected = || names.iter().filter(|name| selection.includes(name));
-            if selected().any(|name| rules.is_for(name)) || self.is_for_a_child(rules, tables)? {
+            let is_it = |name: &String| rules.is_for(name) && selection.includes(name);
+            if names.iter().any(is_it) || self.is_for_a_child(rules, tables)? {
                 continue;
             }
             return Err(match names.iter().any(|name| rules.is_for(name)) {
@@ -193,6 +195,14 @@ impl Mapper {
             branches.push(branch);
         }
         Ok(Fan::of(branches))
+    }
+
+    /// Learns from a target which columns have been left out, so that no rename lets them out.
+    pub(crate) fn recall(&self, held: &[HeldTable]) {
+        let shapes = held.iter().filter(|_| !self.0.rules.is_empty());
+        for left_out in shapes.filter_map(|held| held.shape.parts()?.left_out) {
+            self.0.memory.note(&left_out);
+        }
     }
 
     /// Has the calls of the request's exit, and their time, counted in `progress`.

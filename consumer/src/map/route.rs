@@ -132,23 +132,10 @@ impl Route {
         wishes: Wishes,
     ) -> Result<Vec<Vec<Layout>>> {
         let Prepared { request, rules, .. } = &*self.mapper.0;
-        let postgres_values = true;
-        let native = (decode::postgres::is_its_table(table) && !wishes.postgres_values)
-            .then(|| {
-                decode::decoder(
-                    table,
-                    Wishes {
-                        postgres_values,
-                        ..wishes
-                    },
-                )
-            })
-            .transpose()?;
+        let native = native(table, &decoded[0], wishes)?;
         let columns = |index: usize| Columns {
             decoded: &decoded[index],
-            native: native
-                .as_ref()
-                .map_or(&decoded[index], |it| &it.schemas()[index]),
+            native: if index == 0 { &native } else { &decoded[index] },
         };
         let (own, (fields, dropped)) = (self.rules(), self.left_out_children(decoded));
         let mut parent = match own {
@@ -156,7 +143,7 @@ impl Route {
             None => Layout::plain(&decoded[0]),
         };
         if let Some(own) = own {
-            (self.mapper.0.memory).check_columns(own, table, &decoded[0], &parent.left_out)?;
+            (self.mapper.0.memory).check_columns(own, table, &decoded[0], &mut parent)?;
         }
         let target = own.and_then(|own| own.given.target.as_deref());
         let mut all = vec![Vec::new()];
@@ -180,7 +167,7 @@ impl Route {
                     None => Layout::plain(source),
                 };
                 if let Some(rules) = mapping {
-                    (self.mapper.0.memory).check_columns(rules, table, source, &layout.left_out)?;
+                    (self.mapper.0.memory).check_columns(rules, table, source, &mut layout)?;
                 }
                 if parent.output.filter.is_some() {
                     layout.essence += &parent.essence;
@@ -258,6 +245,22 @@ impl Route {
         hasher.write(essence.as_bytes());
         schema.hints.mapping = (!essence.is_empty()).then(|| hasher.finish());
     }
+}
+
+/// See [`Columns::native`].
+fn native(table: &Table, decoded: &Schema, mut wishes: Wishes) -> Result<Schema> {
+    if decode::postgres::is_its_table(table) && !wishes.postgres_values {
+        wishes.postgres_values = true;
+        return Ok(decode::decoder(table, wishes)?.schemas()[0].clone());
+    }
+    let mut schema = decoded.clone();
+    if let tapline::Layout::Typed(described) = &table.layout {
+        // A rowid that the schema does without is the first.
+        for (column, described) in schema.columns.iter_mut().rev().zip(described.iter().rev()) {
+            column.collation = described.attribute("own_collation").map(str::to_owned);
+        }
+    }
+    Ok(schema)
 }
 
 /// Where the target has no schemas, they are prefixes.

@@ -65,7 +65,11 @@ impl Rules {
             (_, None) => format!("`{key}` of {table:?}: {cause}"),
             (_, Some(entry)) => format!("{entry:?} in `{key}` of {table:?}: {cause}"),
         };
-        Error::new(ErrorKind::Invalid, message).of_setting(Setting {
+        let error = Error::new(ErrorKind::Invalid, message).with_next_step(match key {
+            "where" | "computed" => "correct the expression, which is in PostgreSQL's SQL",
+            _ => "correct the mapping",
+        });
+        error.of_setting(Setting {
             request: self.request.clone(),
             mapping: Some(self.place),
             key,

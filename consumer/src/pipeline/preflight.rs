@@ -165,6 +165,7 @@ impl<'a> Preflight<'a> {
         for mapper in requests {
             let request = mapper.request();
             let is_stopped = stopped.contains(&request.name);
+            mapper.recall(&holdings.tables);
             for table in self.tables.iter().filter(|table| mapper.includes(table)) {
                 let decoder = match mapper.decoder(table, abilities.into()) {
                     Err(_) if is_stopped => continue,

@@ -19,6 +19,7 @@ mod nucleus;
 mod policies;
 mod scans;
 mod schema;
+mod shaping;
 mod space;
 mod support;
 mod terminal;

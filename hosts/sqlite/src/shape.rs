@@ -60,6 +60,7 @@ pub(crate) struct Column {
     /// False for a VIRTUAL generated column, which is left out of the images.
     pub is_stored: bool,
     pub is_in_key: bool,
+    collation: String,
 }
 
 /// One column of the declared primary key.
@@ -111,9 +112,10 @@ impl Shape {
 
         let strict = db.query(&pragma("table_list", &name), |row| row.integer(5))? == [1];
         let columns = db.query(&pragma("table_xinfo", &name), |row| {
-            let declared_type = text(row.bytes(2)?)?;
+            let (column, declared_type) = (text(row.bytes(1)?)?, text(row.bytes(2)?)?);
             Ok(Column {
-                name: text(row.bytes(1)?)?,
+                collation: db.collation(&schema.name, &name, &column)?,
+                name: column,
                 affinity: Affinity::of(&declared_type, strict),
                 declared_type,
                 default: Some(text(row.bytes(4)?)?).filter(|sql| !sql.is_empty()),
@@ -158,9 +160,8 @@ impl Shape {
         let alias = columns.iter().position(|column| column.is_in_key);
         let identity = match alias {
             _ if !has_rowid => {
-                let collation = |column: &Column| db.collation(&schema.name, &name, &column.name);
                 let stored = columns.iter().filter(|column| column.is_stored);
-                let collations: Vec<_> = stored.map(collation).collect::<Result<_>>()?;
+                let collations: Vec<_> = stored.map(|it| it.collation.clone()).collect();
                 check_key(&key, &collations).map_err(|reason| refuse(&reason))?
             }
             Some(column) if key.is_empty() => Identity::Alias(column),
@@ -259,6 +260,11 @@ impl Shape {
                 ("rowid", is_alias.then_some("alias")),
                 ("primary_key", declared_key.as_deref()),
                 ("collation", collation.filter(|name| *name != "BINARY")),
+                // The other is its key's. Filters go by this one.
+                (
+                    "own_collation",
+                    Some(&*column.collation).filter(|name| *name != "BINARY"),
+                ),
                 ("default", column.default.as_deref()),
             ]),
         }

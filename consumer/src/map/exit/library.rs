@@ -48,7 +48,7 @@ impl Library {
     pub(super) fn open(&self) -> Result<Opened> {
         Opened::new(&self.functions, &self.argument).map_err(|answer| {
             let message = format!("the exit {} did not open: {}", self.name, answer.reason());
-            Error::new(ErrorKind::Exit, message)
+            Error::new(ErrorKind::Exit, message).with_next_step("check its `argument`")
         })
     }
 

@@ -16,7 +16,7 @@ const LISTED_NAMES: usize = 30;
 pub struct Columns<'a> {
     /// As its rows are decoded.
     pub decoded: &'a Schema,
-    /// The same, with a PostgreSQL source's own types.
+    /// The same, with a PostgreSQL source's own types and a SQLite source's collations.
     pub native: &'a Schema,
 }
 
