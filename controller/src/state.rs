@@ -12,6 +12,10 @@ use crate::supervisor::{BRIEF_WAIT, Consumer};
 pub const TARGETS_STOPPED: &str = "the targets are stopped";
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, PartialEq, Serialize)]
+#[allow(
+    clippy::enum_variant_names,
+    reason = "they are the names that users see"
+)]
 pub enum State {
     Replicating,
     #[serde(rename = "Not replicating - offline")]

@@ -1,6 +1,6 @@
 //! The file, and `validate`, with no controller.
 
-use super::{NETWORK, network, write};
+use super::{NETWORK, network};
 use crate::support::{ONE_REQUEST, Process, Scratch, assert_mentions};
 
 #[test]
@@ -149,26 +149,25 @@ fn validate_finds_two_writers_of_a_table_a_cycle_and_rows_that_are_not_ours() {
         "\"item\"",
     ]);
 
+    let [a, b] = [(); 2].map(|()| tapline_testbed::postgres_host().database());
+    a.execute("CREATE TABLE item(id int PRIMARY KEY)");
+    b.execute("CREATE TABLE item(id int PRIMARY KEY); CREATE TABLE bin(id int PRIMARY KEY)");
+    let (a, b) = (a.url(), b.url());
     let both_ways = |back: &str| {
-        let network = NETWORK.replace("sqlite:west.db", "sqlite:./depot.db");
         format!(
-            "{network}tables = [\"bin\"]\n[targets.home]\nurl = \"sqlite:shop.db\"\n\
-             [requests.back]\nsource = \"depot\"\ntargets = [\"home\"]\n{back}"
+            "sources = {{ a.url = '{a}', b.url = '{b}' }}
+             targets = {{ a.url = '{a}', b.url = '{b}' }}
+             requests.forth = {{ source = 'a', targets = ['b'], tables = ['item'] }}
+             requests.back = {{ source = 'b', targets = ['a'], tables = ['{back}'] }}"
         )
     };
     // Tables may go both ways between two databases, as long as none comes back.
-    validate(&both_ways("tables = [\"bin\"]")).succeeded();
-    write(
-        &scratch,
-        "depot.db",
-        "CREATE TABLE item(id INTEGER PRIMARY KEY, name TEXT); SELECT tapline_enable()",
-    );
-    validate(&both_ways("tables = [\"item\"]")).refused(&["cycle", "back -> items -> back"]);
+    validate(&both_ways("bin")).succeeded();
+    validate(&both_ways("item")).refused(&["cycle", "back -> forth -> back"]);
 
     for target in ["east.db", "west.db"] {
         scratch.plain_sql(target, "CREATE TABLE item(id INTEGER PRIMARY KEY, name); INSERT INTO item VALUES (7, 'theirs')");
     }
-    let network = format!("{NETWORK}tables = [\"bin\"]");
-    validate(&network).refused(&["shop -> east", "shop -> west", "create = \"replace\""]);
-    validate(&network.replace("[\"item\"]", "[\"item\"]\ncreate = \"replace\"")).succeeded();
+    validate(NETWORK).refused(&["shop -> east", "shop -> west", "create = \"replace\""]);
+    validate(&NETWORK.replace("[\"item\"]", "[\"item\"]\ncreate = \"replace\"")).succeeded();
 }
