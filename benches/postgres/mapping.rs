@@ -3,11 +3,12 @@
 use std::hint::black_box;
 use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
 
 use tapline::{Durability, Event, Journal};
 use tapline_benches::{Bench, Contender, Figure, Target, timed};
-use tapline_consumer::{Changes, Mapper, Options, Progress, Request, Stop, TableMapping, UserExit};
+use tapline_consumer::{
+    Changes, Mapper, Options, Progress, Request, SourceUrl, Stop, TableMapping, UserExit,
+};
 
 use crate::cluster::{Clusters, fresh, url};
 use crate::servers::host::Host;
@@ -58,40 +59,43 @@ fn mapping() -> Request {
     }
 }
 
-/// Leaves the journals `start`, with the first rows, and `all`.
-fn write_journals(folder: &Path, workload: &Workload) {
-    let all = folder.join("all");
-    // Closed, since the copy of an open journal has a gap.
-    drop(Host::started(&all, workload));
-    copy_journal(&all, folder.join("start"));
-    let mut host = Host::new(&all, &workload.tables(), Durability::NoSync);
+fn append_backlog(journal: &Path, workload: &Workload) {
+    let mut host = Host::new(journal, &workload.tables(), Durability::NoSync);
     workload.backlog(|changes| host.commit(changes));
 }
 
 /// Times all of `replicate --once`, from connecting until the target is on disk.
 fn mapped(bench: &mut Bench, row: &str, clusters: &Clusters, workload: &Workload) {
     let scratch = tapline_benches::scratch();
-    let folder = scratch.path();
-    write_journals(folder, workload);
+    let (folder, journal) = (scratch.path(), scratch.path().join("journal"));
+    let options = |request| Options {
+        once: true,
+        requests: vec![request],
+        parallel: std::num::NonZeroUsize::new(1),
+        ..Options::default()
+    };
+    // Each has a database with the first rows, and a journal that leads on from there.
+    for (name, request) in [("mapped", mapping()), ("mirror", Request::default())] {
+        drop(Host::started(&journal, workload));
+        let (source, start) = (
+            SourceUrl::Journal(journal.clone()),
+            fresh(&clusters.target, "template0"),
+        );
+        run(&source, &url(&start), &options(request), &Stop::default());
+        start.execute("VACUUM (FREEZE, ANALYZE)");
+        let mut server = clusters.target.session();
+        server.execute(&format!("DROP DATABASE IF EXISTS {name}"));
+        server.execute(&format!("ALTER DATABASE work RENAME TO {name}"));
+        append_backlog(&journal, workload);
+        std::fs::rename(&journal, folder.join(name)).unwrap();
+    }
     let expected = std::cell::OnceCell::new();
-    let apply = |request: Request, columns: &str| {
-        let target = fresh(&clusters.target, "template0");
-        let options = Options {
-            once: true,
-            requests: vec![request],
-            parallel: std::num::NonZeroUsize::new(1),
-            ..Options::default()
-        };
-        let mut time = Duration::ZERO;
-        for journal in ["start", "all"] {
-            let source = copy_journal(&folder.join(journal), folder.join("journal"));
-            target.execute("VACUUM (FREEZE, ANALYZE)");
-            target.execute("CHECKPOINT");
-            time = timed(|| run(&source, &url(&target), &options, &Stop::default()));
-        }
-        let sum =
-            format!("SELECT count(*), sum(hash_record_extended((id, n, {columns}), 0)) FROM t");
-        let digest = target.value(&sum);
+    let apply = |name: &str, request: Request, columns: &str| {
+        let source = copy_journal(&folder.join(name), journal.clone());
+        let (target, options) = (fresh(&clusters.target, name), options(request));
+        let time = timed(|| run(&source, &url(&target), &options, &Stop::default()));
+        let hash = format!("hash_record_extended((id, n, {columns}), 0)");
+        let digest = target.value(&format!("SELECT count(*), sum({hash}) FROM t"));
         assert_eq!(*expected.get_or_init(|| digest.clone()), digest);
         time
     };
@@ -99,8 +103,10 @@ fn mapped(bench: &mut Bench, row: &str, clusters: &Clusters, workload: &Workload
         row,
         ROUNDS,
         [
-            Contender::new("mapped", || apply(mapping(), "label, odd")),
-            Contender::new("mirror", || apply(Request::default(), "name, n * 2 + 1")),
+            Contender::new("mapped", || apply("mapped", mapping(), "label, odd")),
+            Contender::new("mirror", || {
+                apply("mirror", Request::default(), "name, n * 2 + 1")
+            }),
         ],
     );
     let [mapped, mirror] = [mapped, mirror].map(|it| it.per_second(workload.changes));
@@ -124,9 +130,11 @@ fn exit(bench: &mut Bench, row: &str, workload: &Workload) {
     ]);
     let built = cc.args(["postgres/nothing.c", "-o"]).arg(&library).status();
     assert!(built.unwrap().success());
-    write_journals(folder, workload);
-    let [start, all] =
-        ["start", "all"].map(|it| Journal::open(folder.join(it), &Default::default()).unwrap());
+    let journal = folder.join("journal");
+    drop(Host::started(&journal, workload));
+    let all = Journal::open(&journal, &Default::default()).unwrap();
+    let start = all.end().unwrap();
+    append_backlog(&journal, workload);
 
     let decode = |library: Option<&Path>| {
         let exit = library.map(|library| UserExit {
@@ -145,7 +153,7 @@ fn exit(bench: &mut Bench, row: &str, workload: &Workload) {
         let mut decoder = mapper
             .decoder(&all.tables().unwrap()[0], Default::default())
             .unwrap();
-        let mut reader = all.read_after(start.end().unwrap()).unwrap();
+        let mut reader = all.read_after(start).unwrap();
         let (mut out, mut count) = (Changes::default(), 0);
         let time = timed(|| {
             while let Some(event) = reader.next().unwrap() {
