@@ -122,14 +122,17 @@ pub async fn reload(arguments: Reload, console: &Console) -> Result<Verdict> {
     conclude(reply, console)
 }
 
-/// Manage what a request has yet to apply
-#[derive(clap::Subcommand)]
-pub enum Queue {
-    /// Drop a request's backlog, after saying what would be lost. Its tables then need a reload
-    #[command(after_help = "\
+const QUEUE_EXAMPLES: &str = "\
 Examples:
   tapline queue delete orders
-  tapline queue delete orders --target reports --yes")]
+  tapline queue delete orders --target reports --yes";
+
+/// Manage what a request has yet to apply
+#[derive(clap::Subcommand)]
+#[command(after_help = QUEUE_EXAMPLES)]
+pub enum Queue {
+    /// Drop a request's backlog, after saying what would be lost. Its tables then need a reload
+    #[command(after_help = QUEUE_EXAMPLES)]
     Delete {
         /// The request
         request: String,
