@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use bytes::{Buf, BufMut};
+
 use crate::{Error, ErrorKind};
 
 /// Random, and fixed when the journal is created.
@@ -32,6 +34,34 @@ pub struct Position {
     pub(crate) epoch: u64,
     pub(crate) offset: Offset,
     pub(crate) checksum: u32,
+}
+
+impl Position {
+    /// Space is released by whole segments.
+    pub fn segment(self) -> u32 {
+        self.offset.segment()
+    }
+
+    /// For passing many to another process. What is stored takes the text form.
+    #[inline]
+    pub fn to_bytes(self) -> [u8; 20] {
+        let mut bytes = [0; 20];
+        let mut rest = &mut bytes[..];
+        rest.put_u64_le(self.epoch);
+        rest.put_u64_le(self.offset.0);
+        rest.put_u32_le(self.checksum);
+        bytes
+    }
+
+    #[inline]
+    pub fn from_bytes(bytes: [u8; 20]) -> Self {
+        let mut rest = &bytes[..];
+        Self {
+            epoch: rest.get_u64_le(),
+            offset: Offset(rest.get_u64_le()),
+            checksum: rest.get_u32_le(),
+        }
+    }
 }
 
 impl fmt::Display for Position {

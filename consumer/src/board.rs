@@ -96,13 +96,17 @@ pub enum Link {
     },
 }
 
-/// One end of a consumer.
+/// What a consumer may have to wait for.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
     /// The source, or its journal.
     #[default]
     Source,
+    /// The relay that serves the source.
+    Relay,
+    /// The NATS servers between that and the consumer.
+    Broker,
     /// The target.
     Target,
 }
@@ -203,7 +207,9 @@ impl Board {
         let link = &mut self.lock().link;
         // The source is reached last, once the tables are on the board.
         let is_early = *link == Link::Starting && reached == Stage::Target;
-        if !is_early && !matches!(link, Link::Waiting { stage, .. } if *stage != reached) {
+        if !is_early
+            && !matches!(link, Link::Waiting { stage, .. } if (*stage == Stage::Target) != (reached == Stage::Target))
+        {
             *link = Link::Up;
         }
     }

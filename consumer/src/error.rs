@@ -63,6 +63,7 @@ struct Details {
     message: String,
     next_step: Option<String>,
     is_of_a_lock: bool,
+    stage: Option<crate::Stage>,
     setting: Option<Setting>,
 }
 
@@ -75,6 +76,7 @@ impl Error {
             message: message.into(),
             next_step: None,
             is_of_a_lock: false,
+            stage: None,
             setting: None,
         }))
     }
@@ -94,6 +96,16 @@ impl Error {
 
     pub(crate) fn is_of_a_lock(&self) -> bool {
         self.0.is_of_a_lock
+    }
+
+    pub(crate) fn of_stage(mut self, stage: crate::Stage) -> Self {
+        self.0.stage = Some(stage);
+        self
+    }
+
+    /// The relay or the broker, if it is one of them that fails. The source must be opened again.
+    pub fn stage(&self) -> Option<crate::Stage> {
+        self.0.stage
     }
 
     /// Says which setting of a request is at fault.

@@ -1,7 +1,8 @@
 //! Where to start reading, and whether the source still has all that the target holds.
 
-use tapline::{GapCause, Journal, Reader};
+use tapline::GapCause;
 
+use crate::journal::{Journal, Reader};
 use crate::source::Source;
 use crate::target::Checkpoint;
 use crate::{Error, ErrorKind, Reason, Result};
@@ -23,7 +24,7 @@ pub(crate) fn start(
     mut witnessed: u64,
     mut reload: Option<Reason>,
 ) -> Result<Start> {
-    let journal = source.journal();
+    let journal = &source.journal();
     let checkpoint = match checkpoint {
         Some(checkpoint) if source.replays_log() => Some(found_again(journal, checkpoint)?),
         checkpoint => checkpoint,
@@ -48,7 +49,7 @@ pub(crate) fn start(
                         reload,
                     });
                 }
-                Err(error) if error.kind() == tapline::ErrorKind::Lost => {
+                Err(error) if error.kind() == ErrorKind::Lost => {
                     reload = Some(Reason::LostPlace);
                 }
                 Err(error) => return Err(error.into()),
@@ -142,7 +143,7 @@ pub(crate) fn rewound() -> Error {
 
 /// Refuses to reload over the last good copy.
 fn check_source_has(source: &dyn Source, checkpoint: Checkpoint, witnessed: u64) -> Result<()> {
-    let journal = source.journal();
+    let journal = &source.journal();
     let next_step = "save what you need from the target, then run this with --replace to reload it";
     if checkpoint.token == 0 {
         return Ok(());
@@ -164,7 +165,7 @@ fn check_source_has(source: &dyn Source, checkpoint: Checkpoint, witnessed: u64)
 /// Tokens grow, but by the clock, so a higher one alone proves nothing: the source may have gone
 /// back and then on. The journal is searched for the commit itself, or for a gap that spans it.
 fn source_has(source: &dyn Source, checkpoint: Checkpoint, witnessed: u64) -> Result<bool> {
-    let journal = source.journal();
+    let journal = &source.journal();
     let (token, is_new) = (checkpoint.token, checkpoint.journal != journal.id());
     let rewind = journal.last_rewind()?;
     if rewind.is_some_and(|rewind| rewind.source_token < token && token <= rewind.journal_token) {

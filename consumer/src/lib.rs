@@ -17,10 +17,12 @@ mod error;
 mod feed;
 mod history;
 pub mod initial_state;
+pub mod journal;
 mod load;
 pub mod map;
 #[allow(unsafe_code)]
 mod memory;
+mod nats;
 mod pipeline;
 mod plan;
 mod progress;
@@ -46,7 +48,9 @@ pub use board::{Link, LoadReport, Message, Phase, Stage, TableReport};
 pub use changes::{Action, Changes, Row};
 pub use derived::{Derivation, Role};
 pub use error::{Error, ErrorKind, Result};
+pub use journal::Journal;
 pub use map::Mapper;
+pub use nats::{NatsUrl, RelayOptions, relay};
 pub use pipeline::{Options, Outcome, Planned, check, replicate, replicate_with};
 pub use progress::{Counters, Event, Loading, Progress, Reason};
 pub use request::{

@@ -95,6 +95,10 @@ pub enum Reason {
 #[serde(tag = "event", rename_all = "snake_case")]
 #[allow(missing_docs, reason = "`Display` explains each event")]
 pub enum Event {
+    Relaying {
+        source: String,
+        stream: String,
+    },
     Capturing {
         slot: String,
     },
@@ -228,6 +232,7 @@ impl Event {
             }
             Self::NoScan { pruned } => *pruned,
             Self::Capturing { .. }
+            | Self::Relaying { .. }
             | Self::Loaded { .. }
             | Self::Altered { .. }
             | Self::CaughtUp
@@ -299,6 +304,7 @@ impl Display for Event {
                 f,
                 "created the slot {slot}; the source is captured until tapline capture remove is run"
             ),
+            Self::Relaying { source, stream } => write!(f, "relaying {source} to {stream}"),
             Self::CaughtUp => f.write_str("caught up"),
             Self::NoScan { pruned: false } => f.write_str(
                 "this source offers no scan, so it is followed from its first journalled change",

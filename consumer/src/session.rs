@@ -5,8 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{Builder, Scope, ScopedJoinHandle};
 
-use tapline::Journal;
-
+use crate::journal::Journal;
 use crate::load::Pins;
 use crate::source::Source;
 use crate::target::{Abilities, Connection, Destination, Target, Widened};

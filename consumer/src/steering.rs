@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use tapline::{Journal, Position};
+use tapline::Position;
 
+use crate::journal::Journal;
 use crate::session::OpenSource;
 use crate::{Error, ErrorKind, Mapper, Request, Result, Stop};
 

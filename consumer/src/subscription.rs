@@ -1,19 +1,21 @@
 //! A target's named place in the journal, which one consumer at a time may use.
 
-use tapline::Subscription;
-use tapline::limits::MAX_CONSUMER_NAME;
-
+use crate::journal::Subscription;
 use crate::source::Source;
 use crate::{Error, ErrorKind, Result};
 
+/// Behind a relay, a site's name and a blank come before a place's.
+pub(crate) const MAX_SITE: usize = 64;
+const MAX_NAME: usize = tapline::limits::MAX_CONSUMER_NAME - MAX_SITE - 1;
+
 /// The name of a target's place: its own name, cut short if need be.
 pub(crate) fn name(target: &str) -> String {
-    if target.len() <= MAX_CONSUMER_NAME {
+    if target.len() <= MAX_NAME {
         return target.to_owned();
     }
     let end = format!("...{:08x}", crc32fast::hash(target.as_bytes()));
     let fits = |&cut: &usize| target.is_char_boundary(cut);
-    let cut = (0..=MAX_CONSUMER_NAME - end.len()).rfind(fits).unwrap_or(0);
+    let cut = (0..=MAX_NAME - end.len()).rfind(fits).unwrap_or(0);
     format!("{}{end}", &target[..cut])
 }
 
@@ -24,11 +26,9 @@ pub(crate) fn take(source: &dyn Source, name: &str, is_rebuildable: bool) -> Res
         Err(error) => error,
     };
     // The journal is also busy while a stopped writer holds its lock.
-    let is_rival = |consumer: &tapline::ConsumerSummary| consumer.name == name && consumer.running;
-    if error.kind() != tapline::ErrorKind::Busy
-        || !journal.summary()?.consumers.iter().any(is_rival)
-    {
-        return Err(error.into());
+    let is_rival = |consumer: &crate::journal::Place| consumer.name == name && consumer.running;
+    if error.kind() != ErrorKind::Unavailable || !journal.consumers()?.iter().any(is_rival) {
+        return Err(error);
     }
     let message = format!(
         "another consumer is replicating {} to {name}",

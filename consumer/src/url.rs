@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use crate::connect::mysql::MysqlUrl;
 use crate::connect::postgres::PostgresUrl;
+use crate::nats::{NatsUrl, remote};
 use crate::source::{self, Source};
 use crate::target::Target;
 use crate::target::sqlite::SqliteTarget;
@@ -20,6 +21,8 @@ pub enum SourceUrl {
     Journal(PathBuf),
     /// `postgres://`: a database whose server has loaded the host.
     Postgres(PostgresUrl),
+    /// `nats://HOST/STREAM`: whatever a relay serves there.
+    Nats(NatsUrl),
 }
 
 /// Where changes go.
@@ -45,6 +48,7 @@ impl SourceUrl {
             Self::Postgres(url) => source::postgres::open(url, stop),
             Self::Sqlite(path) => source::sqlite::open(path),
             Self::Journal(dir) => source::journal::open(dir),
+            Self::Nats(url) => remote::open(url, stop),
         }
     }
 
@@ -59,6 +63,7 @@ impl SourceUrl {
             Self::Sqlite(path) => source::sqlite::inspect(path),
             Self::Journal(_) => self.open(),
             Self::Postgres(url) => source::postgres::inspect(url, stop),
+            Self::Nats(url) => remote::inspect(url, stop),
         }
     }
 
@@ -67,6 +72,9 @@ impl SourceUrl {
         match (self, target) {
             (Self::Postgres(source), TargetUrl::Postgres(target)) => {
                 source::postgres::refuse_same(source, target, stop)
+            }
+            (Self::Nats(source), TargetUrl::Postgres(target)) => {
+                remote::refuse_same(source, target, stop)
             }
             _ => Ok(()),
         }
@@ -77,27 +85,30 @@ impl SourceUrl {
     /// `started` is called once capture is on, with the name of a new slot. Opening may still fail.
     pub(crate) fn start(
         &self,
-        target: &TargetUrl,
+        target: Option<&TargetUrl>,
         replace: bool,
         stop: &Stop,
         started: impl FnOnce(Option<String>),
     ) -> Result<Box<dyn Source>> {
-        let Self::Postgres(url) = self else {
-            started(None);
-            return self.open_until(stop);
-        };
         let target = match target {
-            TargetUrl::Postgres(target) => Some(target),
+            Some(TargetUrl::Postgres(target)) => Some(target),
             _ => None,
         };
-        source::postgres::start(url, target, replace, stop, started)
+        match self {
+            Self::Postgres(url) => source::postgres::start(url, target, replace, stop, started),
+            Self::Nats(url) => remote::start(url, target, replace, stop, started),
+            Self::Sqlite(_) | Self::Journal(_) => {
+                started(None);
+                self.open_until(stop)
+            }
+        }
     }
 
     /// The file or folder that it is, if it is one.
     pub(crate) fn path(&self) -> Option<&PathBuf> {
         match self {
             Self::Sqlite(path) | Self::Journal(path) => Some(path),
-            Self::Postgres(_) => None,
+            Self::Postgres(_) | Self::Nats(_) => None,
         }
     }
 }
@@ -133,10 +144,11 @@ impl FromStr for SourceUrl {
             (Some(path), _) => Ok(Self::Sqlite(path)),
             (_, Some(dir)) => Ok(Self::Journal(dir)),
             _ if PostgresUrl::is_one(url) => url.parse().map(Self::Postgres),
+            _ if NatsUrl::is_one(url) => url.parse().map(Self::Nats),
             _ => Err(unknown(
                 "source",
                 url,
-                "sqlite:PATH, postgres://HOST/DATABASE or journal:DIR",
+                "sqlite:PATH, postgres://HOST/DATABASE, journal:DIR or nats://HOST/STREAM",
             )),
         }
     }
@@ -169,6 +181,7 @@ impl Display for SourceUrl {
             Self::Sqlite(path) => write!(f, "sqlite:{}", path.display()),
             Self::Journal(dir) => write!(f, "journal:{}", dir.display()),
             Self::Postgres(url) => url.fmt(f),
+            Self::Nats(url) => url.fmt(f),
         }
     }
 }

@@ -54,6 +54,15 @@ impl Console {
         output_result(written)
     }
 
+    pub fn tell(&self, event: &tapline_consumer::Event) {
+        if event.is_warning() && !self.wants_json() {
+            self.warn(event);
+        } else {
+            // Replication matters more than its log. The closing report meets the same failure.
+            let _ = self.report(event, [event]);
+        }
+    }
+
     pub fn warn(&self, text: impl Display) {
         self.aside(format_args!("warning: {text}"));
     }

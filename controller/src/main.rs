@@ -52,6 +52,7 @@ enum Command {
     Replicate(replicate::Arguments),
     Status(commands::status::Arguments),
     Verify(verify::Arguments),
+    Relay(commands::relay::Arguments),
     Run(run::Arguments),
     Validate(commands::deploy::Validate),
     Deploy(commands::deploy::Deploy),
@@ -75,6 +76,7 @@ async fn dispatch(command: Command, console: Console) -> failure::Result<Verdict
         Command::Demo(arguments) => demo::run(arguments, &console, &stop).await,
         Command::Replicate(arguments) => replicate::run(arguments, &console, &stop).await,
         Command::Status(arguments) => commands::status::run(arguments, &console, &stop).await,
+        Command::Relay(arguments) => commands::relay::run(arguments, &console, &stop).await,
         Command::Verify(arguments) => {
             let its_stop = stop.clone();
             signals::abandon_on(&stop, move || verify::run(arguments, &console, &its_stop)).await

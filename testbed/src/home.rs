@@ -41,7 +41,7 @@ impl Home {
             .process_group(0)
             .spawn()
             .unwrap();
-        let (port, port_claim) = PORTS.into_iter().find_map(claim).expect("a free port");
+        let (port, port_claim) = Self::another_port();
         let home = Home {
             user: (folder.metadata().unwrap().uid() == 0).then_some(NOBODY),
             folder,
@@ -51,6 +51,18 @@ impl Home {
         };
         home.give(&home.folder);
         home
+    }
+
+    /// For a server that may run as root, and needs that to enter a namespace.
+    pub fn of_caller(last_signal: &str) -> Home {
+        let mut home = Home::new(last_signal);
+        home.user = None;
+        home
+    }
+
+    /// A second port, which is kept while the listener lives.
+    pub fn another_port() -> (u16, UnixListener) {
+        PORTS.into_iter().find_map(claim).expect("a free port")
     }
 
     pub fn path(&self, name: &str) -> String {

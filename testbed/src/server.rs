@@ -323,7 +323,7 @@ fn status(pid: u32) -> String {
     fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default()
 }
 
-fn signal(name: &str, processes: &[u32]) {
+pub(crate) fn signal(name: &str, processes: &[u32]) {
     Command::new("sh")
         .args(["-c", r#"kill -s "$@""#, "kill", name])
         .args(processes.iter().map(u32::to_string))

@@ -6,10 +6,11 @@ mod resolve;
 
 use std::time::{Duration, Instant};
 
-use tapline::{Position, Subscription};
+use tapline::Position;
 
 use crate::collision::Resolver;
 use crate::feed::Inbox;
+use crate::journal::Subscription;
 use crate::plan::{Batch, Step, Tally};
 use crate::session::Session;
 use crate::target::{Checkpoint, Set, Setup, Standing, Transaction};

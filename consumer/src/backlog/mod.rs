@@ -19,7 +19,7 @@ use count::{Counter, Halt, Names, Slice};
 const DOUBT_AGE: Duration = Duration::from_secs(1);
 
 /// The changes to a table that wait.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Eq, PartialEq, serde::Deserialize, serde::Serialize)]
 pub struct Depth {
     /// Inserts, updates and deletes.
     pub rows: u64,

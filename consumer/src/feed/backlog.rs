@@ -8,10 +8,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use tapline::{Position, Reader};
+use tapline::Position;
 
 use super::Feed;
 use super::tables::{Followed, State};
+use crate::journal::Reader;
 use crate::target::{Checkpoint, Stand, Standing};
 use crate::{ErrorKind, Reason, Result};
 
@@ -120,7 +121,7 @@ impl Feed<'_> {
         let kept = (self.backlog.reader.take()).filter(|it| it.position() == self.position);
         let mut reader = match kept.map_or_else(|| self.journal.read_after(self.position), Ok) {
             Ok(reader) => reader,
-            Err(error) if error.kind() == tapline::ErrorKind::Lost => {
+            Err(error) if error.kind() == ErrorKind::Lost => {
                 return self.lose_place(self.position);
             }
             Err(error) => return Err(error.into()),
@@ -129,9 +130,7 @@ impl Feed<'_> {
         loop {
             let event = reader.next().map_err(|error| match error.kind() {
                 // The next session finds which tables have lost their place.
-                tapline::ErrorKind::Lost => {
-                    crate::Error::new(ErrorKind::Unavailable, error.to_string())
-                }
+                ErrorKind::Lost => crate::Error::new(ErrorKind::Unavailable, error.to_string()),
                 _ => error.into(),
             })?;
             let mut has_changes = false;
@@ -203,9 +202,7 @@ impl Feed<'_> {
         let positions = BTreeSet::from_iter(self.tables.all.iter().filter_map(Followed::position));
         for position in positions {
             match self.journal.read_after(position) {
-                Err(error) if error.kind() == tapline::ErrorKind::Lost => {
-                    self.lose_place(position)?
-                }
+                Err(error) if error.kind() == ErrorKind::Lost => self.lose_place(position)?,
                 read => return Ok(read.map(drop)?),
             }
         }

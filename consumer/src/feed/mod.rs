@@ -22,11 +22,12 @@ mod without_scan;
 use std::sync::Arc;
 use std::time::Instant;
 
-use tapline::{Journal, Position, Reader};
+use tapline::Position;
 
 use crate::changes::Certainty;
 use crate::collision::Feeder;
 use crate::history::Start;
+use crate::journal::{Journal, Reader};
 use crate::session::Session;
 use crate::source::Source;
 use crate::steering::Wishes;
@@ -151,7 +152,7 @@ impl<'a> Feed<'a> {
         let position = start.reader.position();
         Self {
             session,
-            journal: source.journal().clone(),
+            journal: source.journal(),
             offers_scan: source.offers_scan(),
             marked: stored,
             tables: Tables::new(

@@ -2,9 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use tapline::{Journal, Reader};
-
 use super::Feed;
+use crate::journal::Reader;
 use crate::source::{Condition, Source};
 use crate::{ErrorKind, Event, Result, Stage};
 
@@ -93,8 +92,7 @@ impl Feed<'_> {
         if self.correction_due_by.is_none() {
             self.check_places()?;
         }
-        let found = Journal::open(self.journal.dir(), &tapline::Options::default());
-        if !found.is_ok_and(|found| found.id() == self.journal.id()) {
+        if !self.journal.is_in_place()? {
             return Ok(true);
         }
         // A load is not thrown away for a change that can as well be followed after it.

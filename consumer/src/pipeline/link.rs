@@ -35,7 +35,10 @@ impl Consumer {
             && (has_stumbled || !self.memory.was_running)
             && !self.stop.is_requested()
         {
-            (self.progress.board).wait_for(self.memory.stage, error.to_string());
+            (self.progress.board).wait_for(
+                error.stage().unwrap_or(self.memory.stage),
+                error.to_string(),
+            );
             steering.note_trouble(error);
         }
         ended

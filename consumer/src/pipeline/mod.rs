@@ -91,7 +91,7 @@ pub async fn replicate(
         if has_started.load(Ordering::Relaxed) {
             return source.open_until(stop);
         }
-        source.start(&its_target, replace, stop, |slot| {
+        source.start(Some(&its_target), replace, stop, |slot| {
             has_started.store(true, Ordering::Relaxed);
             if let Some(slot) = slot {
                 its_progress.report(Event::Capturing { slot });

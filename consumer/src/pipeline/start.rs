@@ -3,12 +3,13 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tapline::{JournalId, Subscription};
+use tapline::JournalId;
 
 use super::Consumer;
 use crate::apply::{Applier, Care, Loaders};
 use crate::error::stopped;
 use crate::feed::{self, Ending, Feed, Loads, Outset, Settings};
+use crate::journal::Subscription;
 use crate::load::Queue;
 use crate::selection::Selection;
 use crate::session::{self, Session};
@@ -24,7 +25,7 @@ const REPLAY_INTERVAL: Duration = Duration::from_millis(10);
 
 impl Consumer {
     pub(super) fn session(&mut self, mut source: Box<dyn Source>) -> Result<Ending> {
-        let journal = source.journal().clone();
+        let journal = source.journal();
         self.memory.offers_scan = source.offers_scan();
         self.requests = self.requests();
         // Nothing is changed, on either side, until these checks have passed.
@@ -45,7 +46,7 @@ impl Consumer {
         };
         self.memory.stage = Stage::Source;
         let place = subscription::name(target.name());
-        let is_new_place = !journal.summary()?.consumers.iter().any(|c| c.name == place);
+        let is_new_place = !journal.consumers()?.iter().any(|c| c.name == place);
         let subscription = subscription::take(&*source, &place, self.is_rebuildable(&*source))?;
         drop(target);
 
@@ -102,7 +103,7 @@ impl Consumer {
         let replace = self.memory.replace_pending && source.offers_scan();
         let reload = (self.memory.reload.take()).filter(|_| checkpoint.is_some());
         let reload = replace.then_some(Reason::Replace).or(reload);
-        self.options.steering.set_journal(Some(source.journal()));
+        self.options.steering.set_journal(Some(&source.journal()));
         let wishes = self.options.steering.wishes();
         if let Some(wished) = &wishes.0.requests
             && !(wished.iter().map(|it| it.request()))
@@ -204,7 +205,11 @@ impl Consumer {
                 Ok(Ending::Closed)
             }
             (_, Ok(Ending::Finished)) => {
-                let sequences = source.sequences(&self.requests, session.abilities.into())?;
+                let sequences = crate::sequence::needed(
+                    &mut *source,
+                    &self.requests,
+                    session.abilities.into(),
+                )?;
                 if !sequences.is_empty() {
                     self.target.lock().advance_sequences(&sequences)?;
                 }
@@ -219,7 +224,7 @@ impl Consumer {
         Session {
             open_source: Arc::clone(&self.open_source),
             source_name: source.name().to_owned(),
-            journal: source.journal().clone(),
+            journal: source.journal(),
             main: self.target.clone(),
             spare: Mutex::new(target.another(&stop)),
             abilities: target.abilities(),
@@ -263,7 +268,7 @@ impl Consumer {
 
     /// Also reports, once, what the source cannot give.
     fn settings(&mut self, source: &mut dyn Source, is_new_target: bool) -> Result<Settings> {
-        let journal = source.journal().clone();
+        let journal = source.journal();
         if self.memory.first_journal.is_none() && !source.offers_scan() {
             let pruned = is_new_target && journal.is_pruned()?;
             self.progress.report(Event::NoScan { pruned });

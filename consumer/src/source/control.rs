@@ -11,7 +11,7 @@ use crate::Result;
 pub const DISABLED: &str = "its capture is disabled";
 
 /// How a host stands.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
 pub struct Host {
     /// Whether it captures.
     pub health: Health,
@@ -20,7 +20,7 @@ pub struct Host {
 }
 
 /// Whether a host captures, and why not.
-#[derive(Clone, Debug, Eq, PartialEq)]
+#[derive(Clone, Debug, Eq, PartialEq, serde::Deserialize, serde::Serialize)]
 pub enum Health {
     /// It journals what is committed.
     Active,
@@ -31,7 +31,7 @@ pub enum Health {
 }
 
 /// A host's own log, in bytes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Deserialize, serde::Serialize)]
 pub struct Log {
     /// Where the last commit ends.
     pub committed: u64,

@@ -57,11 +57,11 @@ impl Source for JournalSource {
     }
 
     fn files(&self) -> Vec<PathBuf> {
-        Vec::new()
+        vec![self.journal.dir().into()]
     }
 
-    fn journal(&self) -> &Journal {
-        &self.journal
+    fn journal(&self) -> crate::Journal {
+        (&self.journal).into()
     }
 
     fn tables(&mut self) -> Result<Vec<Arc<Table>>> {

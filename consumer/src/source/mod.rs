@@ -5,16 +5,16 @@ pub(crate) mod journal;
 pub mod postgres;
 pub mod sqlite;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tapline::{Journal, Position, Table, Throttle};
+use tapline::{Position, Table, Throttle};
 
 use crate::Result;
-use crate::decode::Wishes;
-use crate::map::Mapper;
-use crate::sequence::Sequence;
+use crate::journal::Journal;
+use crate::sequence::Numbering;
 pub use control::{DISABLED, Health, Host, Log};
 
 /// A captured database. Its methods block; the consumer calls them on threads of its own.
@@ -22,11 +22,12 @@ pub trait Source: Send {
     /// Its URL, spelt the same however the user reached it, and with no password.
     fn name(&self) -> &str;
 
-    /// The files that it consists of or may create, beside the journal. No target may be one.
+    /// The files that it consists of or may create on this machine, and its journal's folder.
+    /// No target may be one of them, or in one.
     fn files(&self) -> Vec<PathBuf>;
 
     /// The journal of its changes.
-    fn journal(&self) -> &Journal;
+    fn journal(&self) -> Journal;
 
     /// The captured tables, as they are now.
     fn tables(&mut self) -> Result<Vec<Arc<Table>>>;
@@ -63,7 +64,7 @@ pub trait Source: Send {
     /// A host that journals after the commit may not be there yet. Then this gives `None`, and is
     /// asked again. It costs next to nothing.
     fn goal(&mut self) -> Result<Option<Position>> {
-        Ok(Some(self.journal().end()?))
+        self.journal().end().map(Some)
     }
 
     /// Whether something has changed that no journalled change tells of, such as the schema.
@@ -82,9 +83,14 @@ pub trait Source: Send {
         false
     }
 
-    /// The sequences that the requests' tables need, as they stand now and as a target names them.
-    fn sequences(&mut self, _requests: &[Mapper], _wishes: Wishes) -> Result<Vec<Sequence>> {
+    /// All its sequences.
+    fn sequences(&mut self) -> Result<Vec<Numbering>> {
         Ok(Vec::new())
+    }
+
+    /// For those of these that are still there, the last value and whether it has been given out.
+    fn sequence_states(&mut self, _numbers: &[u32]) -> Result<HashMap<u32, (i64, bool)>> {
+        Ok(HashMap::new())
     }
 
     /// How capture stood at the opening, or at the last [`Source::poll`].
@@ -94,30 +100,33 @@ pub trait Source: Send {
 
     /// The tables that capture covers, each with whether it is enabled.
     fn captured(&mut self) -> Result<Vec<(Arc<Table>, bool)>> {
-        control::with_switch(self.journal(), self.journal().tables()?)
+        let journal = self.journal().local()?;
+        control::with_switch(&journal, journal.tables()?)
     }
 
     /// Enables or disables the capture of some of those, for all consumers and across restarts.
     ///
     /// What has been committed by then is still delivered. A table that is enabled is reloaded.
     fn set_capture(&mut self, tables: &[Arc<Table>], on: bool) -> Result<()> {
-        Ok(control::switch(self.journal(), tables, on, 0)?)
+        Ok(control::switch(&self.journal().local()?, tables, on, 0)?)
     }
 
     /// How the host stands now. After an error, the source should be opened again.
     ///
     /// It is called about once a second, so it must cost next to nothing, and hold up no writer.
     fn host(&mut self) -> Result<Host> {
-        Host::of(self.journal(), self.journal().has_host()?)
+        let journal = self.journal().local()?;
+        Host::of(&journal, journal.has_host()?)
     }
 
     /// Keeps the journal from growing beyond `size_limit`, or lets go. A host that replays a log is
     /// paused instead. That lapses after `lease`, and with this process.
     fn throttle(&mut self, size_limit: Option<u64>, lease: Duration) -> Result<()> {
+        let journal = self.journal().local()?;
         match size_limit {
-            Some(_) if self.replays_log() => self.journal().throttle(Throttle::Pause, lease),
-            Some(bytes) => self.journal().throttle(Throttle::SizeLimit(bytes), lease),
-            None => self.journal().unthrottle(),
+            Some(_) if self.replays_log() => journal.throttle(Throttle::Pause, lease),
+            Some(bytes) => journal.throttle(Throttle::SizeLimit(bytes), lease),
+            None => journal.unthrottle(),
         }
         Ok(())
     }
@@ -130,7 +139,7 @@ pub trait Source: Send {
 }
 
 /// How a host stands that captures from a log of its own.
-#[derive(Clone, Debug, Default, serde::Serialize)]
+#[derive(Clone, Debug, Default, serde::Deserialize, serde::Serialize)]
 pub struct Condition {
     /// How much of that log the source keeps for it.
     pub retained_wal_bytes: Option<u64>,

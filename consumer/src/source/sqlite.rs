@@ -195,11 +195,15 @@ impl Source for SqliteSource {
 
     fn files(&self) -> Vec<PathBuf> {
         let suffixes = ["", "-wal", "-shm", "-journal"];
-        suffixes.map(|suffix| beside(&self.path, suffix)).into()
+        let files = suffixes.map(|suffix| beside(&self.path, suffix));
+        files
+            .into_iter()
+            .chain([self.journal.dir().into()])
+            .collect()
     }
 
-    fn journal(&self) -> &Journal {
-        &self.journal
+    fn journal(&self) -> crate::Journal {
+        (&self.journal).into()
     }
 
     fn tables(&mut self) -> Result<Vec<Arc<Table>>> {

@@ -331,8 +331,8 @@ pub(crate) fn refuse_part_of(source: &dyn Source, target: &dyn Target) -> Result
     };
     let identity = |path: &Path| path.metadata().ok().map(|m| (m.dev(), m.ino()));
     let same = |a: &Path, b: &Path| a == b || identity(a).is_some_and(|a| Some(a) == identity(b));
-    let in_journal = |folder| same(folder, source.journal().dir());
-    if source.files().iter().any(|own| same(own, file)) || file.parent().is_some_and(in_journal) {
+    let holds = |own: &Path| same(own, file) || file.parent().is_some_and(|it| same(own, it));
+    if source.files().iter().any(|own| holds(own)) {
         let (source, target) = (source.name(), target.name());
         let message = format!("the target {target} is the source {source}, or a part of it");
         return Err(Error::new(ErrorKind::SameDatabase, message)

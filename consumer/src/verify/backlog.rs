@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Buf;
-use tapline::{Change, Event, Operation, Position, Reader, Table};
+use tapline::{Change, Event, Operation, Position, Table};
 
 use super::spool::{Sorter, Spool};
 use super::{Attempt, Halt, Run, check_stop};
 use crate::Stop;
+use crate::journal::Reader;
 use crate::selection::Selection;
 
 /// A writer's death wakes nobody, so a prepared transaction is looked at again this often.

@@ -23,8 +23,9 @@ mod window;
 
 use std::time::{Duration, Instant};
 
-use tapline::{Journal, Position, Subscription, Table};
+use tapline::{Position, Table};
 
+use crate::journal::{Journal, Subscription};
 use crate::map::Route;
 use crate::source::Source;
 use crate::{Error, ErrorKind, Request, Result, SourceUrl, Stop, TargetUrl};
@@ -99,7 +100,7 @@ pub fn verify(
     }
     let target = target.target(stop)?;
     crate::target::refuse_part_of(&*source, &*target)?;
-    let journal = source.journal().clone();
+    let journal = source.journal();
     let place = journal.subscribe_briefly(PLACE)?;
     let mut view = View::open(target, &*source, options, stop)?;
     let mut unarmed = view.await_arming(&mut *source)?;
@@ -345,7 +346,7 @@ impl Run<'_> {
         let settled = self.journal.settled_position()?;
         let needed = self.view.position().map_or(settled, |at| at.min(settled));
         match self.place.acknowledge(needed) {
-            Err(error) if error.kind() != tapline::ErrorKind::Lost => Err(error.into()),
+            Err(error) if error.kind() != ErrorKind::Lost => Err(error.into()),
             _ => Ok(()),
         }
     }

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use tapline::{Journal, Position, Table};
+use tapline::{Position, Table};
 
 use super::mapping::{Mapped, Mapping};
 use super::{Attempt, Halt, LEAST_PATIENCE, check_stop};
 use crate::decode::{Wishes, wishes_of};
+use crate::journal::Journal;
 use crate::map::Route;
 use crate::selection::Selection;
 use crate::source::Source;
@@ -72,7 +73,7 @@ impl View {
         Ok(Self {
             target,
             source: source.name().to_owned(),
-            journal: source.journal().clone(),
+            journal: source.journal(),
             selection: Selection::new(&options.tables),
             stop: stop.clone(),
             holdings,
@@ -138,8 +139,8 @@ impl View {
     /// Whether a consumer feeds the target from this source, or did a moment ago.
     pub fn has_consumer(&mut self) -> bool {
         let name = subscription::name(self.target.name());
-        let is_ours = |it: &tapline::ConsumerSummary| it.running && it.name == name;
-        if (self.journal.summary()).is_ok_and(|summary| summary.consumers.iter().any(is_ours)) {
+        let is_ours = |it: &crate::journal::Place| it.running && it.name == name;
+        if (self.journal.consumers()).is_ok_and(|all| all.iter().any(is_ours)) {
             self.consumer_seen = Some(Instant::now());
         }
         (self.consumer_seen).is_some_and(|seen| seen.elapsed() < ABSENCE)
@@ -201,7 +202,7 @@ impl View {
                     None => return Ok(reader.position() >= goal),
                 }
             }
-            tapline::Result::Ok(true)
+            Result::<_>::Ok(true)
         };
         (self.position()).is_some_and(|position| has_none(position).unwrap_or(false))
     }

@@ -227,8 +227,8 @@ impl Source for HostSource {
         vec![self.journal.dir().with_file_name("source.db")]
     }
 
-    fn journal(&self) -> &Journal {
-        &self.journal
+    fn journal(&self) -> tapline_consumer::Journal {
+        (&self.journal).into()
     }
 
     fn tables(&mut self) -> Result<Vec<Arc<Table>>> {

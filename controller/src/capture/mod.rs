@@ -98,7 +98,7 @@ impl<'a> Choice<'a> {
         let targets = routes.flat_map(|route| &route.targets);
         let own: BTreeSet<_> =
             (targets.filter_map(|it| config.targets[it].url.name().ok())).collect();
-        let consumers = self.source.journal().summary()?.consumers.into_iter();
+        let consumers = self.source.journal().consumers()?.into_iter();
         let strangers = consumers.filter(|consumer| !own.contains(&consumer.name));
         Ok(requests
             .map(|name| format!("the request {name}"))

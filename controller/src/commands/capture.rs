@@ -130,6 +130,12 @@ fn remove(source: &str, console: &Console) -> Result<Verdict> {
             postgres::remove_capture(url)?,
             "the server no longer keeps WAL for it",
         ),
+        SourceUrl::Nats(_) => {
+            return Err(
+                Failure::invalid("capture cannot be removed through a relay")
+                    .with_next_step("run this on the relay's machine, with the relay's source"),
+            );
+        }
         SourceUrl::Journal(_) => {
             let message =
                 format!("the host of {source} loads tapline itself, so only it can stop capture");

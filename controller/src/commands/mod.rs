@@ -8,6 +8,7 @@ pub mod demo;
 pub mod deploy;
 pub mod journal;
 pub mod operate;
+pub mod relay;
 pub mod replicate;
 pub mod run;
 pub mod schema;

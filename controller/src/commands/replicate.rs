@@ -143,12 +143,7 @@ struct Narrator(Console);
 impl Observer for Narrator {
     fn event(&self, event: &Event) {
         let console = &self.0;
-        if event.is_warning() && !console.wants_json() {
-            console.warn(event);
-        } else {
-            // Replication matters more than its log. The closing report meets the same failure.
-            let _ = console.report(event, [event]);
-        }
+        console.tell(event);
         match event {
             Event::Loading { table, .. } => {
                 console.progress(format_args!("loading {table}"), 0, Some(1))

@@ -12,6 +12,13 @@ use super::{Problem, Secret};
 pub trait Endpoint: FromStr<Err = tapline_consumer::Error> + ToString {
     fn file(&mut self) -> Option<&mut PathBuf>;
 
+    /// Takes its relative paths to be in `folder`.
+    fn anchor(&mut self, folder: &Path) {
+        self.file()
+            .into_iter()
+            .for_each(|path| *path = folder.join(&*path));
+    }
+
     /// The same for two URLs that plainly name one database, as a source or as a target.
     fn identity(&self) -> String {
         let shown = self.to_string();
@@ -23,10 +30,18 @@ pub trait Endpoint: FromStr<Err = tapline_consumer::Error> + ToString {
 }
 
 impl Endpoint for SourceUrl {
+    fn anchor(&mut self, folder: &Path) {
+        match self {
+            Self::Sqlite(path) | Self::Journal(path) => *path = folder.join(&*path),
+            Self::Nats(url) => url.anchor(folder),
+            Self::Postgres(_) => {}
+        }
+    }
+
     fn file(&mut self) -> Option<&mut PathBuf> {
         match self {
             Self::Sqlite(path) | Self::Journal(path) => Some(path),
-            Self::Postgres(_) => None,
+            Self::Postgres(_) | Self::Nats(_) => None,
         }
     }
 }
@@ -72,21 +87,19 @@ pub(super) fn resolve<U: Endpoint>(
     };
     let text = read(url)?;
     let mut endpoint = parse(text.trim())?;
-    match (endpoint.file(), password) {
-        (Some(_), Some(password)) => {
-            Err(Problem::new(password.span(), "a file takes no password")
-                .with_next_step("remove it"))
+    match password {
+        Some(password) if endpoint.file().is_some() => {
+            return Err(Problem::new(password.span(), "a file takes no password")
+                .with_next_step("remove it"));
         }
-        (Some(path), None) => {
-            *path = folder.join(&*path);
-            Ok(endpoint)
-        }
-        (None, Some(password)) => parse(&with_password(text.trim(), &read(password)?)),
-        (None, None) => Ok(endpoint),
+        Some(password) => endpoint = parse(&with_password(text.trim(), &read(password)?))?,
+        None => {}
     }
+    endpoint.anchor(folder);
+    Ok(endpoint)
 }
 
-/// The last parameter overrides any other password, in both kinds of server URL.
+/// The last parameter overrides any other password, in every kind of server URL.
 pub(super) fn with_password(url: &str, password: &str) -> String {
     let escaped: String = password
         .bytes()

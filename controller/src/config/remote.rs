@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use tapline_consumer::connect::mysql::MysqlUrl;
 use tapline_consumer::connect::postgres::PostgresUrl;
-use tapline_consumer::{SourceUrl, TargetUrl};
+use tapline_consumer::{NatsUrl, SourceUrl, TargetUrl};
 use toml::{Table, Value};
 
 use super::endpoint::with_password;
@@ -125,5 +125,7 @@ fn borrows_credentials(section: &Value) -> bool {
         Some(password) => &with_password(url, password),
         None => url,
     };
-    PostgresUrl::borrows_credentials(url) || MysqlUrl::borrows_credentials(url)
+    PostgresUrl::borrows_credentials(url)
+        || MysqlUrl::borrows_credentials(url)
+        || NatsUrl::borrows_credentials(url)
 }

@@ -111,7 +111,7 @@ async fn beyond_reload(consumer: &Consumer, name: &str) -> Option<String> {
     let has_history = (strategies.chain([request.strategy])).any(|it| it != Strategy::Mirror);
     let source = consumer.source.clone();
     let lacks_scans = move || {
-        matches!(source, SourceUrl::Journal(_))
+        matches!(source, SourceUrl::Journal(_) | SourceUrl::Nats(_))
             && source.inspect().is_ok_and(|it| !it.offers_scan())
     };
     let why = if blocking(lacks_scans).await {

@@ -87,8 +87,7 @@ impl Controller {
             let journal = source.journal();
             // One that runs has taken the place over.
             if journal
-                .summary()?
-                .consumers
+                .consumers()?
                 .iter()
                 .any(|it| it.name == name && !it.running)
             {

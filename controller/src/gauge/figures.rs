@@ -60,6 +60,8 @@ pub enum Stage {
     Commit,
     Capture,
     Source,
+    Relay,
+    Broker,
     Connect,
     Read,
     Load,
@@ -75,6 +77,8 @@ impl Stage {
             }
             Self::Capture => "stuck at capture: the source's log is not being read",
             Self::Source => "stuck at source: it cannot be reached",
+            Self::Relay => "stuck at relay: it does not run, or does not reach the broker",
+            Self::Broker => "stuck at broker: it cannot be reached, or does not carry the stream",
             Self::Connect => "stuck at connect: the consumer has not opened its source and target",
             Self::Read => "stuck at read: the consumer is not getting on in the journal",
             Self::Load => "stuck at load: changes wait for an initial state",

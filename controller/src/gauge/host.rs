@@ -4,7 +4,8 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
-use tapline::{Journal, Table};
+use tapline::Table;
+use tapline_consumer::journal::Journal;
 use tapline_consumer::source::{Health, Log, Source};
 use tapline_consumer::{Error, ErrorKind, SourceUrl};
 
@@ -46,6 +47,8 @@ pub struct View {
     pub tables: Option<Arc<[(Arc<Table>, bool)]>>,
     pub retained_wal_bytes: Option<u64>,
     pub unread: Option<Unread>,
+    /// The relay or the broker, while that keeps the source out of reach.
+    pub cut_off_by: Option<tapline_consumer::Stage>,
 }
 
 /// Commits in the source's own log that have not been journalled.
@@ -133,7 +136,7 @@ impl Probe {
             none => {
                 let source = none.insert(self.url.inspect()?);
                 let mut view = lock(&self.shared.view);
-                (view.journal, view.has_opened) = (Some(source.journal().clone()), true);
+                (view.journal, view.has_opened) = (Some(source.journal()), true);
                 view.replays_log = source.replays_log();
                 source
             }
@@ -156,7 +159,7 @@ impl Probe {
 
         let host = source.host()?;
         let mut view = lock(&self.shared.view);
-        view.health = Some(host.health);
+        (view.health, view.cut_off_by) = (Some(host.health), None);
         view.retained_wal_bytes = host.log.map(|log| log.retained_bytes);
         view.unread = host.log.and_then(|log| self.log.unread(log));
         Ok(())
@@ -165,7 +168,8 @@ impl Probe {
     /// The journal of a server that is down can still be measured.
     fn fail(&mut self, error: &Error) {
         let mut view = lock(&self.shared.view);
-        if error.kind() == ErrorKind::Unavailable {
+        view.cut_off_by = error.stage();
+        if error.kind() == ErrorKind::Unavailable && error.stage().is_none() {
             view.health = Some(Health::Inactive(error.to_string()));
             return;
         }

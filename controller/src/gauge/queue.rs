@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tapline::{Journal, JournalId, Position};
-use tapline_consumer::backlog::{Backlog, Depth, Queued, age};
+use tapline::{JournalId, Position};
+use tapline_consumer::backlog::{Depth, Queued, age};
+use tapline_consumer::journal::{Gauge, Journal};
 use tapline_consumer::selection::Selection;
 use tapline_consumer::statistics::Pulse;
 use tapline_consumer::{ErrorKind, Kind, Link, Phase, Request, TableReport};
@@ -43,9 +44,10 @@ pub struct QueueWatch {
     /// Which of them select a table.
     selectors: HashMap<Arc<str>, Vec<usize>>,
     journal: Option<JournalId>,
-    backlogs: BTreeMap<Position, (Backlog, Queued)>,
+    backlogs: BTreeMap<Position, (Gauge, Queued)>,
     pulse: Pulse,
     moved: Instant,
+    last_lag: Option<(Lag, Instant)>,
 }
 
 /// How long each backlog may be read for, and after how long a standstill counts.
@@ -101,6 +103,7 @@ impl QueueWatch {
             backlogs: BTreeMap::new(),
             pulse: Pulse::default(),
             moved: Instant::now(),
+            last_lag: None,
         }
     }
 
@@ -118,6 +121,30 @@ impl QueueWatch {
     }
 
     pub fn measure(&mut self, consumer: &Consumer, host: &View, limits: Limits) -> Reading {
+        let mut reading = self.read(consumer, host, limits);
+        let awaited = match consumer.progress.link() {
+            Link::Waiting { stage, .. } => Some(stage),
+            _ => None,
+        };
+        reading.stuck = match host.cut_off_by.or(awaited) {
+            Some(tapline_consumer::Stage::Relay) => Some(Stage::Relay),
+            Some(tapline_consumer::Stage::Broker) => Some(Stage::Broker),
+            _ => reading.stuck,
+        };
+        // Whatever the source has committed since it was last seen may be waiting.
+        if let Some(taken) = reading.taken {
+            self.last_lag = Some((reading.lag, taken));
+        } else if let Some((lag, taken)) = self.last_lag.filter(|_| host.cut_off_by.is_some()) {
+            reading.lag = Lag {
+                seconds: lag.seconds + seconds(taken.elapsed()),
+                estimated: true,
+                ..lag
+            };
+        }
+        reading
+    }
+
+    fn read(&mut self, consumer: &Consumer, host: &View, limits: Limits) -> Reading {
         let taken = Instant::now();
         // In this order, since a table that has caught up stands at the consumer's position.
         let (reports, pulse) = (consumer.progress.tables(), consumer.progress.pulse());
@@ -172,7 +199,7 @@ impl QueueWatch {
             self.backlogs.clear();
         }
         let has_place = self.pulse.is_connected
-            || (self.place.as_ref()).is_none_or(|name| journal.has_place(name));
+            || (self.place.as_ref()).is_none_or(|name| journal.has_place(name).unwrap_or(true));
         let mut left_behind: BTreeMap<_, _>;
         (self.backlogs, left_behind) = (std::mem::take(&mut self.backlogs).into_iter())
             .partition(|(position, _)| positions.contains(position));
@@ -180,7 +207,7 @@ impl QueueWatch {
             let (backlog, queued) = self.backlogs.entry(position).or_insert_with(|| {
                 let nearest = left_behind.range(..position).next_back().map(|it| *it.0);
                 let moved_on = nearest.and_then(|nearest| left_behind.remove(&nearest));
-                moved_on.unwrap_or_else(|| (Backlog::new(journal), Queued::default()))
+                moved_on.unwrap_or_else(|| (journal.gauge(), Queued::default()))
             });
             let measured = has_place.then(|| backlog.measure(position, Instant::now() + time));
             match measured.filter(|it| !it.as_ref().is_err_and(|it| it.kind() == ErrorKind::Lost)) {

@@ -169,7 +169,7 @@ fn trouble_at_source(consumer: &Consumer) -> Option<String> {
         (
             _,
             Link::Waiting {
-                stage: Stage::Source,
+                stage: Stage::Source | Stage::Relay | Stage::Broker,
                 reason,
                 ..
             },

@@ -17,6 +17,7 @@ mod misfits;
 mod monitoring;
 mod nucleus;
 mod policies;
+mod relaying;
 mod scans;
 mod schema;
 mod shaping;

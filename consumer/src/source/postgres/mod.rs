@@ -10,6 +10,7 @@ mod server;
 mod setup;
 mod snapshot;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -19,15 +20,13 @@ use tapline::{Journal, Position, Table};
 use super::control::{self, Switches};
 use super::{Condition, Host, Scan, Source};
 use crate::connect::postgres::PostgresUrl;
-use crate::decode::Wishes;
-use crate::map::Mapper;
-use crate::sequence::Sequence;
+use crate::sequence::Numbering;
 use crate::{ErrorKind, Result, Stop};
 use catalog::Coverage;
 use scan::TableScan;
 use server::{Server, State, Status};
-pub(crate) use setup::refuse_same;
 pub use setup::remove_capture;
+pub(crate) use setup::{check_server, is_locked, refuse_as_target, refuse_same};
 
 /// While a fence is awaited, the host is asked this often whether it has passed over it.
 const ASK_INTERVAL: Duration = Duration::from_millis(200);
@@ -185,11 +184,11 @@ impl Source for PostgresSource {
     }
 
     fn files(&self) -> Vec<PathBuf> {
-        Vec::new()
+        vec![self.journal.dir().into()]
     }
 
-    fn journal(&self) -> &Journal {
-        &self.journal
+    fn journal(&self) -> crate::Journal {
+        (&self.journal).into()
     }
 
     fn tables(&mut self) -> Result<Vec<Arc<Table>>> {
@@ -246,8 +245,12 @@ impl Source for PostgresSource {
         true
     }
 
-    fn sequences(&mut self, requests: &[Mapper], wishes: Wishes) -> Result<Vec<Sequence>> {
-        self.with(|source| source.server.sequences(requests, wishes))
+    fn sequences(&mut self) -> Result<Vec<Numbering>> {
+        self.with(|source| source.server.sequences())
+    }
+
+    fn sequence_states(&mut self, numbers: &[u32]) -> Result<HashMap<u32, (i64, bool)>> {
+        self.with(|source| source.server.sequence_states(numbers))
     }
 
     fn condition(&self) -> Condition {

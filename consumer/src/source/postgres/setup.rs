@@ -86,28 +86,52 @@ pub(crate) fn refuse_same(source: &PostgresUrl, target: &PostgresUrl, stop: &Sto
     connect_apart(source, Some(target), stop).map(drop)
 }
 
-/// A copy of a cluster has the same identifiers as its original, but not the same locks.
 fn connect_apart(
     source: &PostgresUrl,
     target: Option<&PostgresUrl>,
     stop: &Stop,
 ) -> Result<Server> {
     let server = Server::connect(source, stop)?;
-    let Some(target) = target else {
-        return Ok(server);
-    };
+    if let Some(target) = target {
+        refuse_as_target(source, target, stop, |key| {
+            is_taken(&server.connection, key)
+        })?;
+    }
+    Ok(server)
+}
+
+/// A copy of a cluster has the same identifiers as its original, but not the same locks.
+pub(crate) fn refuse_as_target(
+    source: &dyn std::fmt::Display,
+    target: &PostgresUrl,
+    stop: &Stop,
+    is_locked_at_source: impl FnOnce(i64) -> Result<bool>,
+) -> Result<()> {
     let key = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()).cast_signed();
-    let sql = format!("SELECT WHERE pg_try_advisory_lock({key})");
-    let lock =
-        |connection: &Connection| connection.run(connection.client().execute_typed(&sql, &[]));
-    lock(&server.connection)?;
-    if lock(&Connection::open(target, stop, ErrorKind::Target)?)? == 0 {
+    let holder = Connection::open(target, stop, ErrorKind::Target)?;
+    is_taken(&holder, key)?;
+    if is_locked_at_source(key)? {
         let message = format!("the target {target} is the source {source}");
         return Err(Error::new(ErrorKind::SameDatabase, message)
             .with_next_step("name another database as the target"));
     }
-    server.execute(&format!("SELECT pg_advisory_unlock({key})"))?;
-    Ok(server)
+    Ok(())
+}
+
+/// Whether another session holds an advisory lock in a source.
+pub(crate) fn is_locked(url: &PostgresUrl, key: i64, stop: &Stop) -> Result<bool> {
+    is_taken(&Connection::open(url, stop, ErrorKind::Source)?, key)
+}
+
+/// If not, this connection takes it.
+fn is_taken(connection: &Connection, key: i64) -> Result<bool> {
+    let sql = format!("SELECT WHERE pg_try_advisory_lock({key})");
+    Ok(connection.run(connection.client().execute_typed(&sql, &[]))? == 0)
+}
+
+/// Fails unless the server could be captured. It changes nothing.
+pub(crate) fn check_server(url: &PostgresUrl, stop: &Stop) -> Result<()> {
+    Server::connect(url, stop)?.check_requirements()
 }
 
 impl Server {

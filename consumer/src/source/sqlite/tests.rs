@@ -86,7 +86,8 @@ fn a_scan_gives_each_row_once_as_its_insert_did() {
                 &format!("{NUMBERS} INSERT INTO t(a, b, c) SELECT {key}, i % 7, 900 - i FROM n"),
             );
             let mut source = open(&path).unwrap();
-            let (inserted, _) = drain(&mut source.journal().read_from_start().unwrap());
+            let (inserted, _) =
+                drain(&mut source.journal().local().unwrap().read_from_start().unwrap());
             let mut chunks = 1;
             let (scanned, _) = scan(&mut *source, "t", || chunks += 1);
             assert_eq!((scanned.len(), chunks), (4500, 3), "{table}");
@@ -105,7 +106,7 @@ fn a_paused_scan_holds_up_no_writer_and_no_checkpoint() {
             format!("PRAGMA journal_mode = {mode}; {T} {NUMBERS} INSERT INTO t SELECT i, i FROM n");
         let (_dir, path, writer) = captured(&fill);
         let mut source = open(&path).unwrap();
-        let before = source.journal().end().unwrap();
+        let before = source.journal().local().unwrap().end().unwrap();
         let (_, end) = scan(&mut *source, "t", || {
             run(
                 &writer,
@@ -116,7 +117,7 @@ fn a_paused_scan_holds_up_no_writer_and_no_checkpoint() {
                 0
             );
         });
-        let after = source.journal().end().unwrap();
+        let after = source.journal().local().unwrap().end().unwrap();
         assert!(matches!(end, Chunk::Last(span) if (span.start, span.end) == (before, after)));
         assert!(before < after);
     }
@@ -195,7 +196,7 @@ fn a_table_that_the_applications_sqlite_may_spoil_is_not_armed_unasked() {
 fn a_fence_settles_doubt_also_on_a_full_journal() {
     let (_dir, path, writer) = captured(T);
     let mut source = open(&path).unwrap();
-    let journal = source.journal().clone();
+    let journal = source.journal().local().unwrap();
     journal
         .configure(Some(16 << 20), Some(tapline::WhenFull::Refuse))
         .unwrap();
@@ -246,7 +247,7 @@ fn a_backup_copied_over_an_idle_source_is_intact_and_noticed() {
     let backup = dir.path().join("backup.db");
     fs::copy(&path, &backup).unwrap();
     let mut source = open(&path).unwrap();
-    let mut reader = source.journal().read_from_start().unwrap();
+    let mut reader = source.journal().local().unwrap().read_from_start().unwrap();
     run(
         &open_captured(&path).unwrap(),
         "INSERT INTO t VALUES(1, 'lost')",
@@ -264,16 +265,16 @@ fn a_backup_copied_over_an_idle_source_is_intact_and_noticed() {
 #[test]
 fn a_deleted_journal_is_started_again() {
     let (_dir, path, writer) = captured(T);
-    let old = open(&path).unwrap().journal().id();
+    let old = open(&path).unwrap().journal().local().unwrap().id();
     let dir = tapline_sqlite::journal_dir(&path);
     fs::remove_dir_all(&dir).unwrap();
     assert_eq!(inspect(&path).err().unwrap().kind(), ErrorKind::Journal);
     assert!(!dir.exists());
     let source = open(&path).unwrap();
-    assert_ne!(source.journal().id(), old);
+    assert_ne!(source.journal().local().unwrap().id(), old);
     run(&writer, "INSERT INTO t VALUES(1, 'a')");
     assert_eq!(
-        drain(&mut source.journal().read_from_start().unwrap())
+        drain(&mut source.journal().local().unwrap().read_from_start().unwrap())
             .0
             .len(),
         1

@@ -131,7 +131,7 @@ pub fn run(Arguments { source }: &Arguments, console: &Console) -> Result<Verdic
 
 fn examine(source: &SourceUrl, space: &mut Option<Space>, console: &Console) -> Result<Checked> {
     let source = source.inspect()?;
-    let journal = source.journal();
+    let journal = &source.journal().local()?;
     let summary = journal.summary()?;
     let total = summary.bytes;
     let show = |done| {

@@ -51,7 +51,7 @@ pub enum WhenFull {
 pub fn set(arguments: &Set, console: &Console) -> Result<Verdict> {
     let url: SourceUrl = arguments.source.parse()?;
     let source = url.inspect()?;
-    let journal = source.journal();
+    let journal = &source.journal().local()?;
     journal.configure(
         arguments.size_limit.map(|size| size.0),
         arguments.when_full.map(Into::into),
@@ -87,7 +87,7 @@ pub struct Forget {
 pub fn forget(arguments: &Forget, console: &Console) -> Result<Verdict> {
     let url: SourceUrl = arguments.source.parse()?;
     let source = url.inspect()?;
-    let journal = source.journal();
+    let journal = &source.journal().local()?;
     let before = journal.summary()?;
     let given = &arguments.consumer;
     let as_target = given
@@ -132,7 +132,7 @@ pub struct Discard {
 pub fn discard(arguments: &Discard, console: &Console) -> Result<Verdict> {
     let url: SourceUrl = arguments.source.parse()?;
     let source = url.inspect()?;
-    let journal = source.journal();
+    let journal = &source.journal().local()?;
     let summary = journal.summary()?;
     let (contents, targets) = (
         ByteSize(summary.bytes),

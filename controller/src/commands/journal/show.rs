@@ -71,7 +71,7 @@ pub fn run(arguments: &Arguments, console: &Console) -> Result<Verdict> {
 
 fn show(source: &SourceUrl, after: Option<Position>, console: &Console) -> Result<()> {
     let source = source.inspect()?;
-    let journal = source.journal();
+    let journal = &source.journal().local()?;
     // A busy source could keep ahead of the output for ever.
     let last = journal.end()?;
     let mut reader = match after {

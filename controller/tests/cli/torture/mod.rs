@@ -1,6 +1,6 @@
 //! Short in `make test`, and at full size in `make torture`.
 
-mod auditor;
+pub mod auditor;
 mod kills;
 mod nucleus_bank;
 mod postgres_bank;
