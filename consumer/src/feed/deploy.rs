@@ -180,6 +180,18 @@ impl Feed<'_> {
                     && selection.includes(&held.source_table)
             }));
         }
+        // Without a definition no names can be compared, and a renamed request is not yet stored.
+        for (served, share) in requests.iter().zip(&mut shares) {
+            let selection = Selection::new(&served.mapper.request().tables);
+            let is_heir = definition.is_none() && share.is_empty();
+            share.extend(held.extract_if(.., |held| {
+                is_heir
+                    && (requests.iter()).all(|it| it.mapper.request().name != held.request)
+                    && held.shape.role().is_derived() == served.twin_of.is_some()
+                    && held.standing != Some(Standing::Left)
+                    && selection.includes(&held.source_table)
+            }));
+        }
         shares
     }
 

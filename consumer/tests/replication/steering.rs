@@ -346,6 +346,18 @@ fn two_requests_share_a_source_table_but_never_a_target_table() {
 }
 
 #[test]
+fn a_renamed_request_gets_the_last_changes_of_a_table_that_is_gone() {
+    let (mut rig, _) = two_requests(Rig::with_scans(), Kind::Synchronize);
+    rig.once();
+    write(&rig, 1);
+    rig.host.lock().contents.tables.remove("b");
+    rig.options.requests = vec![request("renamed", Kind::Synchronize, &[])];
+    let table = "b".to_owned();
+    assert!(rig.once().contains(&Event::Dropped { table }));
+    assert_eq!(ids(&rig, "b"), [0, 1]);
+}
+
+#[test]
 fn the_link_says_which_end_is_down() {
     let (rig, steering) = two_requests(Rig::with_scans(), Kind::Synchronize);
     let is_down = Arc::new(AtomicBool::new(false));
