@@ -122,12 +122,9 @@ pub fn collisions(bench: &mut Bench, clusters: &Clusters) {
         refused.contender("1 transaction in 10 is refused", clusters),
     ];
     let [plain, others @ ..] = bench.interleave(row, 1, contenders);
+    let plain = plain.per_second(changes);
     for other in others {
-        bench.compare(
-            row,
-            &other.per_second(changes),
-            &plain.per_second(changes),
-            Target::None,
-        );
+        let what = format!("{row}, {}", other.name);
+        bench.compare(&what, &other.per_second(changes), &plain, Target::None);
     }
 }
