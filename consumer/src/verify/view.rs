@@ -271,7 +271,10 @@ impl View {
         if let Some(reason) = self.obstacle(table, route, standing.as_ref())? {
             return Ok(Err(Obstacle::Unproved(reason)));
         }
-        if standing.is_none() && !self.keeps_up(table, route)? && self.has_consumer() {
+        if standing != Some(Standing::Copied)
+            && !self.keeps_up(table, route)?
+            && self.has_consumer()
+        {
             let purpose = format!("to load or alter {:?}", table.name);
             let is_kept_up = |view: &mut Self| view.keeps_up(table, route);
             if !self.wait(self.patience_for_tables, &purpose, is_kept_up)? && self.has_consumer() {

@@ -13,6 +13,7 @@ mod input;
 mod number;
 mod parse;
 mod text;
+mod type_name;
 
 use crate::target::Form;
 use crate::{Changes, Row};

@@ -1,17 +1,17 @@
 //! From text to a tree, by way of sqlparser's.
 
-use sqlparser::ast::{self, BinaryOperator as Binary, DataType, Expr, UnaryOperator as Unary};
+use sqlparser::ast::{self, BinaryOperator as Binary, Expr, UnaryOperator as Unary};
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, Tokenizer};
 
 use super::calendar::Field;
-use super::datum::{Datum, Type};
+use super::datum::Datum;
 use super::function::{Comparison, Function, NAMED, Strict};
 use super::number::{self, Operator};
+use super::type_name::{cast_form, form};
 use super::{Node, Syntax};
 use crate::target::Form;
-use crate::target::form::Limit;
 
 const MAX_BYTES: usize = 100_000;
 /// A chain of AND, of OR or of arithmetic counts as one level, however long it is.
@@ -32,7 +32,7 @@ const UNSTABLE: [&str; 8] = [
     "gen_random_uuid",
 ];
 
-type Parsed<T> = Result<T, String>;
+pub(super) type Parsed<T> = Result<T, String>;
 
 impl Syntax {
     pub fn parse(text: &str) -> Parsed<Self> {
@@ -94,7 +94,7 @@ fn too_deep() -> String {
     format!("it is nested more than {MAX_NESTING} levels deep")
 }
 
-fn unsupported(what: impl ToString) -> String {
+pub(super) fn unsupported(what: impl ToString) -> String {
     let what = what.to_string();
     let shown = super::text::between(&what, 0, SHOWN as i64);
     let more = if shown.len() < what.len() { "..." } else { "" };
@@ -415,82 +415,4 @@ fn literal(value: &ast::Value) -> Parsed<Node> {
         _ => None,
     };
     datum.map(Node::Constant).ok_or_else(|| unsupported(value))
-}
-
-fn cast_form(kind: &DataType) -> Parsed<Form> {
-    match form(kind)? {
-        Form::Time { digits } | Form::Timestamp { digits, .. } | Form::Instant { digits, .. }
-            if digits < 6 =>
-        {
-            Err(format!("a cast to {kind} is not supported: use date_trunc"))
-        }
-        form => Ok(form),
-    }
-}
-
-fn form(kind: &DataType) -> Parsed<Form> {
-    use {DataType::*, ast::ExactNumberInfo as Size, ast::TimezoneInfo as Zone};
-    let unknown = || {
-        format!(
-            "{}: the types are boolean, smallint, integer, bigint, numeric(p,s), real, double \
-             precision, text, varchar(n), bytea, uuid, date, time, timestamp and timestamptz",
-            match kind {
-                Array(_) | Table(_) | NamedTable { .. } => "that type is not supported".into(),
-                _ => unsupported(kind),
-            }
-        )
-    };
-    let integer = |max: i64| Form::Integer { min: -max - 1, max };
-    let digits =
-        |digits: &Option<u64>| u8::try_from(digits.unwrap_or(6)).ok().filter(|&it| it <= 6);
-    let years = (1, 9999);
-    let form = match kind {
-        Bool | Boolean => Some(Form::Boolean),
-        SmallInt(None) | Int2(None) => Some(integer(i16::MAX.into())),
-        Int(None) | Integer(None) | Int4(None) => Some(integer(i32::MAX.into())),
-        BigInt(None) | Int8(None) => Some(Type::Integer.form()),
-        Real | Float4 => Some(Form::Real {
-            single: true,
-            special: true,
-        }),
-        DoublePrecision | Float8 | Double(Size::None) | Float(Size::None) => {
-            Some(Type::Real.form())
-        }
-        Numeric(size) | Decimal(size) | Dec(size) => match *size {
-            Size::None => Some(Form::Decimal(None)),
-            Size::Precision(precision @ 1..=1000) => {
-                Some(Form::Decimal(Some((precision as u16, 0))))
-            }
-            Size::PrecisionAndScale(precision @ 1..=1000, scale)
-                if (0..=precision as i64).contains(&scale) =>
-            {
-                Some(Form::Decimal(Some((precision as u16, scale as u16))))
-            }
-            _ => None,
-        },
-        Text | Varchar(None) | CharacterVarying(None) => Some(Type::Text.form()),
-        Varchar(Some(length)) | CharacterVarying(Some(length)) => match *length {
-            ast::CharacterLength::IntegerLength {
-                length: length @ 1..=10_485_760,
-                unit: None,
-            } => Some(Form::Text {
-                limit: Limit::Characters(length as u32),
-                nul: true,
-                padded: false,
-            }),
-            _ => None,
-        },
-        Bytea | Blob(None) => Some(Type::Bytes.form()),
-        Uuid => Some(Form::Uuid),
-        Date => Some(Form::Date { years }),
-        Time(size, Zone::None | Zone::WithoutTimeZone) => {
-            digits(size).map(|digits| Form::Time { digits })
-        }
-        Timestamp(size, Zone::None | Zone::WithoutTimeZone) | Datetime(size) => {
-            digits(size).map(|digits| Form::Timestamp { years, digits })
-        }
-        Timestamp(size, _) => digits(size).map(|digits| Form::Instant { years, digits }),
-        _ => None,
-    };
-    form.ok_or_else(unknown)
 }
