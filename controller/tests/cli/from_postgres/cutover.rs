@@ -1,5 +1,7 @@
 //! After `--once`, a target hands out no number that the source has.
 
+use tapline_consumer::{Options, Request, TableMapping};
+
 use super::{Kind, Pair};
 use crate::support::{COPY, Events};
 
@@ -95,4 +97,36 @@ fn columns_that_count_by_themselves_are_moved_on_elsewhere() {
         pair.try_once("").succeeded();
         assert_eq!(next_id("counted"), "1003", "{kind:?}");
     }
+}
+
+#[test]
+fn sequences_follow_a_requests_names() {
+    let pair = Pair::new(Kind::Postgres, TABLES);
+    fill(&pair);
+    let mapping = TableMapping {
+        table: "counted".into(),
+        rename: vec![("id".into(), "number".into())],
+        ..TableMapping::default()
+    };
+    let request = Request {
+        tables: vec!["counted".into()],
+        schema: Some("copy".into()),
+        mappings: vec![mapping],
+        ..Request::default()
+    };
+    let options = Options {
+        requests: vec![request],
+        once: true,
+        ..Options::default()
+    };
+    let (source, target) = (pair.source.url().parse(), pair.target_url().parse());
+    let (source, target) = (source.unwrap(), target.unwrap());
+    let (progress, stop) = Default::default();
+    let replicated = tapline_consumer::replicate(&source, &target, &options, &progress, &stop);
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    runtime.block_on(replicated).unwrap();
+    let insert = "INSERT INTO copy.counted(v) VALUES ('new') RETURNING number";
+    assert_eq!(pair.target().value(insert), "1002");
+    let sequences = "SELECT seqrelid::regclass FROM pg_sequence";
+    assert_eq!(pair.target().lines(sequences), ["copy.counted_id_seq"]);
 }
