@@ -42,16 +42,7 @@ pub fn race_latency(bench: &mut Bench, clusters: &Clusters) {
     let contender = |follower: Follower| {
         let all = &all[follower as usize];
         Contender::new(follower.name(), move || {
-            pair.source.execute("TRUNCATE t");
-            let mut session = pair.source.session();
-            let mut times = pair.while_following(follower, || {
-                measure(pair.target(follower), count, |id| {
-                    session.execute(&format!("BEGIN; {}", insert_one(id)));
-                    let start = Instant::now();
-                    session.execute("COMMIT");
-                    start
-                })
-            });
+            let mut times = latencies(pair, follower, count);
             all.borrow_mut().extend(&times);
             Duration::from_secs_f64(percentile(&mut times, 50) / 1e3)
         })
@@ -69,4 +60,17 @@ pub fn race_latency(bench: &mut Bench, clusters: &Clusters) {
             Target::CostsAtMost(1.0),
         );
     }
+}
+
+pub fn latencies(pair: &Pair, follower: Follower, count: u64) -> Vec<Duration> {
+    pair.source.execute("TRUNCATE t");
+    let mut session = pair.source.session();
+    pair.while_following(follower, || {
+        measure(pair.target(follower), count, |id| {
+            session.execute(&format!("BEGIN; {}", insert_one(id)));
+            let start = Instant::now();
+            session.execute("COMMIT");
+            start
+        })
+    })
 }

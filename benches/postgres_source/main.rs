@@ -11,6 +11,7 @@ mod cluster;
 mod initial_copy;
 mod live;
 mod pair;
+mod relayed;
 #[expect(dead_code, reason = "the rest is for sources that are not PostgreSQL")]
 #[path = "../servers/mod.rs"]
 mod servers;
@@ -53,6 +54,7 @@ fn main() {
     live::race_pgbench(&mut bench, &clusters);
     live::race_latency(&mut bench, &clusters);
     initial_copy::race(&mut bench, &clusters);
+    relayed::race(&mut bench, &clusters);
     bench.finish();
 }
 

@@ -39,6 +39,8 @@ pub struct Pair {
     targets: [Database; 2],
     /// The last row of the table `marks`, which ends each backlog.
     mark: Cell<u32>,
+    /// Where tapline takes the source from, if not directly.
+    pub via: RefCell<Option<SourceUrl>>,
 }
 
 pub fn source_url(source: &Database) -> SourceUrl {
@@ -121,6 +123,7 @@ impl Pair {
             admin,
             targets,
             mark,
+            via: RefCell::default(),
         };
         pair.detach(Follower::Tapline);
         pair
@@ -128,6 +131,10 @@ impl Pair {
 
     pub fn target(&self, follower: Follower) -> &Database {
         &self.targets[follower as usize]
+    }
+
+    fn followed(&self) -> SourceUrl {
+        (self.via.borrow().clone()).unwrap_or_else(|| source_url(&self.source))
     }
 
     fn admin(&self) -> std::cell::RefMut<'_, Session> {
@@ -204,7 +211,7 @@ impl Pair {
             "SELECT pg_prewarm(oid) FROM pg_class
              WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'i'); CHECKPOINT",
         );
-        let (from, to) = (source_url(&self.source), url(target));
+        let (from, to) = (self.followed(), url(target));
         let time = std::thread::scope(|scope| {
             timed(|| {
                 self.attach(follower);
@@ -221,7 +228,7 @@ impl Pair {
     /// Does `work` while the follower, having caught up, follows.
     pub fn while_following<T>(&self, follower: Follower, work: impl FnOnce() -> T) -> T {
         let (target, stop) = (self.target(follower), Stop::default());
-        let (from, to) = (source_url(&self.source), url(target));
+        let (from, to) = (self.followed(), url(target));
         let catch_up = || {
             self.add_mark();
             self.await_mark(&mut target.session());
