@@ -26,6 +26,8 @@ pub enum ErrorKind {
     Target,
     /// A temporary file, or standard output, cannot be used.
     Io,
+    /// Whoever read the events has closed its end.
+    Closed,
     /// A condition that passes by itself, such as a lock. The consumer waits and starts again.
     Unavailable,
     /// The target is the source, or a part of it.

@@ -7,6 +7,7 @@
 mod apply;
 pub mod backlog;
 mod board;
+mod change_event;
 mod changes;
 mod collision;
 pub mod connect;
@@ -15,6 +16,7 @@ pub mod decode;
 mod derived;
 mod error;
 mod feed;
+mod follower;
 mod history;
 pub mod initial_state;
 pub mod journal;
@@ -45,13 +47,15 @@ mod value;
 pub mod verify;
 
 pub use board::{Link, LoadReport, Message, Phase, Stage, TableReport};
+pub use change_event::{ChangeEvent, EventTable, Image, Operation};
 pub use changes::{Action, Changes, Row};
 pub use derived::{Derivation, Role};
 pub use error::{Error, ErrorKind, Result};
+pub use follower::Follower;
 pub use journal::Journal;
 pub use map::Mapper;
 pub use nats::{NatsUrl, RelayOptions, relay};
-pub use pipeline::{Options, Outcome, Planned, check, replicate, replicate_with};
+pub use pipeline::{Options, Outcome, Planned, check, replicate, replicate_to, replicate_with};
 pub use progress::{Counters, Event, Loading, Progress, Reason};
 pub use request::{
     Create, Kind, OnCollision, OnError, Request, Setting, Strategy, TableMapping, UserExit,
@@ -60,5 +64,8 @@ pub use schema::{Column, ColumnType, Hints, Index, LeftOut, Schema, Storage};
 pub use shape::Shape;
 pub use steering::Steering;
 pub use stop::Stop;
+pub use stream::Stamp;
+pub use tapline::Position;
+pub use target::sink::Sink;
 pub use url::{SourceUrl, TargetUrl};
 pub use value::{Date, Decimal, Time, Value};

@@ -127,6 +127,9 @@ pub enum Strategy {
     Cdc,
     /// Every change, from when all tables of the request are loaded.
     TransactionalCdc,
+    /// The same, as events under the table's own name. See [`Request::for_events`].
+    #[serde(skip_deserializing)]
+    Events,
 }
 
 /// What happens when the target's row is missing or already there.

@@ -63,7 +63,8 @@ impl Session {
         Arc::new(Destination {
             id: self.destinations.fetch_add(1, Ordering::Relaxed),
             schema: schema.clone(),
-            constrained: stage.is_none() && self.constrained.contains(&name),
+            constrained: stage.is_none() && self.constrained.contains(&name)
+                || self.abilities.takes_events && schema.hints.role.is_derived(),
             // On a server they can be added while this runs.
             has_own_columns: !self.abilities.one_writer
                 || self.widths.get(&name) > Some(&schema.columns.len()),

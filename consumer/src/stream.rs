@@ -10,12 +10,14 @@ use crate::{Action, Changes, Result, Row};
 
 /// The transaction that changes belong to.
 #[derive(Clone, Debug)]
-pub(crate) struct Stamp {
+pub struct Stamp {
+    /// Its place in the journal.
     pub position: Position,
     /// The source's name for the commit, or 0.
     pub token: u64,
     /// In Unix microseconds, or 0.
     pub commit_time: u64,
+    /// Who made it, or nothing.
     pub user: String,
     /// How many of its changes have been read, to whatever table.
     pub sequence: u64,
@@ -23,7 +25,7 @@ pub(crate) struct Stamp {
 
 impl Stamp {
     /// A place in the journal that stands for no transaction.
-    pub fn at(position: Position) -> Self {
+    pub(crate) fn at(position: Position) -> Self {
         Self {
             position,
             token: 0,
@@ -34,7 +36,7 @@ impl Stamp {
     }
 
     #[inline]
-    pub fn begin(&mut self, transaction: &tapline::Transaction<'_>) {
+    pub(crate) fn begin(&mut self, transaction: &tapline::Transaction<'_>) {
         (self.position, self.token) = (transaction.position, transaction.token);
         (self.commit_time, self.sequence) = (transaction.commit_time, 0);
         transaction.user.clone_into(&mut self.user);

@@ -34,6 +34,10 @@ pub enum TargetUrl {
     Postgres(PostgresUrl),
     /// `mysql://…` or `mariadb://…`.
     Mysql(MysqlUrl),
+    /// `jsonl:PATH`: a file of change events, which is created if it is missing.
+    Jsonl(PathBuf),
+    /// `jsonl:-`: change events on standard output.
+    StandardOutput,
 }
 
 impl SourceUrl {
@@ -120,7 +124,14 @@ impl TargetUrl {
             Self::Sqlite(path) => Ok(Box::new(SqliteTarget::new(path, stop)?)),
             Self::Postgres(url) => Ok(crate::target::postgres::target(url, stop)),
             Self::Mysql(url) => Ok(crate::target::mysql::target(url, stop)),
+            Self::Jsonl(path) => crate::target::jsonl::file(path, None, stop),
+            Self::StandardOutput => Ok(crate::target::jsonl::standard_output(stop)),
         }
+    }
+
+    /// Whether it is a stream of events, and no database.
+    pub fn takes_events(&self) -> bool {
+        matches!(self, Self::Jsonl(_) | Self::StandardOutput)
     }
 
     /// The name of its position in a journal. The target need not exist, and is not opened.
@@ -158,6 +169,11 @@ impl FromStr for TargetUrl {
     type Err = Error;
 
     fn from_str(url: &str) -> Result<Self> {
+        match path_after("jsonl", url) {
+            Some(path) if path.as_os_str() == "-" => return Ok(Self::StandardOutput),
+            Some(path) => return Ok(Self::Jsonl(path)),
+            None => {}
+        }
         match path_after("sqlite", url) {
             Some(path) if path.as_os_str() == ":memory:" => {
                 let message = "an in-memory database cannot be a target: nobody could read it";
@@ -169,7 +185,7 @@ impl FromStr for TargetUrl {
             None => Err(unknown(
                 "target",
                 url,
-                "sqlite:PATH, postgres://HOST/DATABASE or mysql://HOST/DATABASE",
+                "sqlite:PATH, postgres://HOST/DATABASE, mysql://HOST/DATABASE or jsonl:PATH",
             )),
         }
     }
@@ -192,6 +208,8 @@ impl Display for TargetUrl {
             Self::Sqlite(path) => write!(f, "sqlite:{}", path.display()),
             Self::Postgres(url) => url.fmt(f),
             Self::Mysql(url) => url.fmt(f),
+            Self::Jsonl(path) => write!(f, "jsonl:{}", path.display()),
+            Self::StandardOutput => f.write_str("jsonl:-"),
         }
     }
 }

@@ -60,6 +60,33 @@ pub struct Time {
     pub microsecond: u32,
 }
 
+impl Date {
+    /// How many days it is after the first of 1970.
+    #[inline]
+    pub fn unix_days(self) -> i64 {
+        // Years that begin in March have their leap day last.
+        let year = i64::from(self.year) - i64::from(self.month < 3);
+        let month = (i64::from(self.month) + 9) % 12;
+        let leap_days = year.div_euclid(4) - year.div_euclid(100) + year.div_euclid(400);
+        365 * year + leap_days + (153 * month + 2) / 5 + i64::from(self.day) - 719_469
+    }
+
+    /// How long a time of this day is after the start of 1970.
+    #[inline]
+    pub fn unix_microseconds(self, time: Time) -> i64 {
+        self.unix_days() * 86_400_000_000 + time.microseconds()
+    }
+}
+
+impl Time {
+    /// How long it is after midnight.
+    #[inline]
+    pub fn microseconds(self) -> i64 {
+        let minutes = i64::from(self.hour) * 60 + i64::from(self.minute);
+        (minutes * 60 + i64::from(self.second)) * 1_000_000 + i64::from(self.microsecond)
+    }
+}
+
 impl<'a> From<tapline::Value<'a>> for Value<'a> {
     #[inline]
     fn from(value: tapline::Value<'a>) -> Self {

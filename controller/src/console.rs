@@ -3,8 +3,10 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde::Serialize;
 use serde_json::json;
 
@@ -15,6 +17,7 @@ pub struct Console {
     json: bool,
     /// Draws only where standard error is a terminal.
     bar: ProgressBar,
+    has_left_stdout: Arc<AtomicBool>,
 }
 
 impl Console {
@@ -22,6 +25,22 @@ impl Console {
         Self {
             json,
             bar: ProgressBar::no_length().with_style(style("{msg}")),
+            has_left_stdout: Arc::default(),
+        }
+    }
+
+    /// Leaves standard output to events. Reports under `--json` go to standard error from now on,
+    /// and the others nowhere.
+    pub fn leave_stdout(&self) {
+        self.has_left_stdout.store(true, Ordering::Relaxed);
+        self.bar.set_draw_target(ProgressDrawTarget::hidden());
+    }
+
+    fn reports(&self) -> Box<dyn Write> {
+        match self.has_left_stdout.load(Ordering::Relaxed) {
+            false => Box::new(io::stdout().lock()),
+            true if self.json => Box::new(io::stderr().lock()),
+            true => Box::new(io::sink()),
         }
     }
 
@@ -42,7 +61,7 @@ impl Console {
         lines: impl IntoIterator<Item: Display>,
     ) -> Result<()> {
         let written = self.bar.suspend(|| {
-            let mut out = io::stdout().lock();
+            let mut out = self.reports();
             if self.json {
                 write_json(&mut out, data)
             } else {
@@ -78,7 +97,7 @@ impl Console {
         if self.json && failure.kind != Kind::Interrupted {
             // The failure has been told already, and may be this very output's.
             let _ = write_json(
-                &mut io::stdout(),
+                &mut self.reports(),
                 &json!({"event": "error", "error": failure}),
             );
         }

@@ -37,6 +37,8 @@ pub trait Decoder: Send {
 pub struct Wishes {
     /// PostgreSQL's values stay as that sends them.
     pub postgres_values: bool,
+    /// Tables keep their PostgreSQL schemas, as they also do with `postgres_values`.
+    pub namespaces: bool,
     /// A SQLite table keeps its hidden rowid, as its key.
     pub rowid: bool,
     /// An update that has a before image gives its old row too, even if the key stays, and a delete
@@ -44,10 +46,17 @@ pub struct Wishes {
     pub whole: bool,
 }
 
+impl Wishes {
+    pub(crate) fn has_namespaces(self) -> bool {
+        self.postgres_values || self.namespaces
+    }
+}
+
 impl Default for Wishes {
     fn default() -> Self {
         Self {
             postgres_values: false,
+            namespaces: false,
             rowid: true,
             whole: false,
         }
@@ -58,6 +67,7 @@ impl From<Abilities> for Wishes {
     fn from(abilities: Abilities) -> Self {
         Self {
             postgres_values: abilities.postgres_values,
+            namespaces: abilities.takes_events,
             ..Self::default()
         }
     }

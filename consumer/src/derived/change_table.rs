@@ -6,9 +6,9 @@ use tapline::Position;
 
 use super::layout::CHANGE_COLUMNS;
 use crate::stream::{RowChange, Stamp};
-use crate::{Changes, Date, Row, Schema, Time, Value};
+use crate::{Changes, Date, Operation, Row, Schema, Time, Value};
 
-const OWN_COLUMNS: usize = CHANGE_COLUMNS.len();
+pub(crate) const OWN_COLUMNS: usize = CHANGE_COLUMNS.len();
 
 /// A row that tells of the table as a whole.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -24,6 +24,8 @@ pub(crate) enum Mark {
 /// Writes the rows of one transaction after another.
 #[derive(Default)]
 pub(crate) struct ChangeRows {
+    /// Values that the source did not send stay as they are, since no table will hold them.
+    pub keeps_unchanged: bool,
     /// The transaction that the next two are of.
     of: Option<(Position, u64)>,
     position: String,
@@ -96,7 +98,7 @@ impl ChangeRows {
         }
         if let Some(of) = of {
             out.copy_cells(of, row, OWN_COLUMNS);
-            if !out.is_complete(of) {
+            if !self.keeps_unchanged && !out.is_complete(of) {
                 self.name_unknown(to.schema, row, out);
             }
         }
@@ -126,6 +128,61 @@ impl ChangeRows {
         }
         self.unknown.push(']');
         out.set(row, OWN_COLUMNS - 1, Value::Text(self.unknown.as_bytes()));
+    }
+}
+
+/// What a row tells. `None`: it is the old row of the update that follows.
+#[inline]
+pub(crate) fn operation_of(changes: &Changes, row: Row) -> Option<Operation> {
+    Some(match changes.get(row, 4) {
+        Value::Text(b"insert") => Operation::Insert,
+        Value::Text(b"before") => return None,
+        Value::Text(b"update") => Operation::Update,
+        Value::Text(b"delete") => Operation::Delete,
+        Value::Text(b"delete_above") => Operation::DeleteAbove,
+        Value::Text(b"truncate") => Operation::Truncate,
+        Value::Text(b"load") => Operation::Load,
+        Value::Text(b"gap") => Operation::Gap,
+        Value::Text(b"reload") => Operation::Reload,
+        Value::Text(b"drop") => Operation::Drop,
+        other => unreachable!("{other} is no operation"),
+    })
+}
+
+/// Reads the stamps of rows back.
+#[derive(Default)]
+pub(crate) struct StampReader {
+    /// With its position as the rows spell it.
+    last: Option<(Stamp, Vec<u8>)>,
+}
+
+impl StampReader {
+    #[inline]
+    pub fn read(&mut self, changes: &Changes, row: Row) -> &Stamp {
+        let text = |column| match changes.get(row, column) {
+            Value::Text(text) => text,
+            _ => &[],
+        };
+        let number = |column| match changes.get(row, column) {
+            Value::Integer(number) => number.cast_unsigned(),
+            Value::Timestamp(date, time) => date.unix_microseconds(time).cast_unsigned(),
+            _ => 0,
+        };
+        let position = || {
+            let position = String::from_utf8_lossy(text(1)).parse();
+            position.expect("it was spelt from one")
+        };
+        let (stamp, spelt) = (self.last).get_or_insert_with(|| (Stamp::at(position()), Vec::new()));
+        if spelt != text(1) {
+            stamp.position = position();
+            text(1).clone_into(spelt);
+        }
+        (stamp.token, stamp.sequence, stamp.commit_time) = (number(2), number(3), number(5));
+        if stamp.user.as_bytes() != text(6) {
+            stamp.user.clear();
+            stamp.user.push_str(&String::from_utf8_lossy(text(6)));
+        }
+        stamp
     }
 }
 

@@ -12,7 +12,9 @@ mod notes;
 mod queue;
 mod role;
 
-pub(crate) use change_table::{Appending, ChangeRows, Mark};
+pub(crate) use change_table::{
+    Appending, ChangeRows, Mark, OWN_COLUMNS, StampReader, operation_of,
+};
 pub(crate) use fit::{alias, fit};
 pub(crate) use hand_over::HandOver;
 pub(crate) use layout::{derived_schema, marks_schema, whole_decoder};

@@ -125,20 +125,22 @@ pub(crate) fn mark(
     is_root: bool,
 ) -> Result<()> {
     let is_queue = is_declared_a_queue(table) || mapping.is_some_and(|mapping| mapping.queue);
-    let of = match mapping.and_then(|m| m.strategy).unwrap_or(request.strategy) {
+    let strategy = mapping.and_then(|m| m.strategy).unwrap_or(request.strategy);
+    let of = match strategy {
         Strategy::Cdc => Derivation::Changes,
-        Strategy::TransactionalCdc => Derivation::Transactions,
+        Strategy::TransactionalCdc | Strategy::Events => Derivation::Transactions,
         Strategy::Mirror if is_queue && is_root && request.kind != Kind::Copy => Derivation::Queue,
         Strategy::Mirror => return Ok(()),
     };
     if request.kind == Kind::Copy {
-        let message = "a copy has no changes, so it can fill no change table";
+        let message = "a copy has no changes, so it can fill no change table or stream of events";
         return Err(Error::new(ErrorKind::Invalid, message)
-            .with_next_step("take another kind, or the strategy \"mirror\"")
+            .with_next_step("take another kind, or the strategy \"mirror\" and a database")
             .of_setting(request.setting("kind")));
     } else if of == Derivation::Queue {
         check_queue(schema, request, table)?;
-    } else if mapping.is_none_or(|mapping| mapping.target.is_none()) {
+    } else if strategy != Strategy::Events && mapping.is_none_or(|mapping| mapping.target.is_none())
+    {
         schema.name.push_str("_cdc");
     }
     super::layout::check_names(schema, of)?;

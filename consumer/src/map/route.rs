@@ -229,7 +229,7 @@ impl Route {
     /// Gives a table its name, and a shape that differs whenever its rows may.
     fn finish(&self, layout: &mut Layout, target: Option<&str>, wishes: Wishes) {
         let (request, schema) = (self.request(), &mut layout.schema);
-        name(schema, request, target, wishes.postgres_values);
+        name(schema, request, target, wishes.has_namespaces());
         let mut essence = layout.essence.clone();
         if let Some(exit) = &request.exit {
             essence += &format!(

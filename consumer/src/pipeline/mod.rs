@@ -16,6 +16,7 @@ use crate::apply::Care;
 use crate::changes::Certainty;
 use crate::session::{self, OpenSource, Widenings};
 use crate::source::Source;
+use crate::target::sink::{Sink, SinkTarget};
 use crate::target::sqlite::SqliteTarget;
 use crate::target::{Connection, Target};
 use crate::{Error, ErrorKind, Event, Mapper, Progress, Reason, Request, Result, SourceUrl};
@@ -63,6 +64,15 @@ pub(crate) fn mappers(requests: &[Request]) -> Result<Vec<Mapper>> {
     }
 }
 
+/// The same, as a target serves them.
+fn mappers_for(target: &dyn Target, requests: &[Request]) -> Result<Vec<Mapper>> {
+    match requests {
+        _ if !target.abilities().takes_events => mappers(requests),
+        [] => mappers(&[Request::default().for_events()]),
+        requests => mappers(&Vec::from_iter(requests.iter().map(Request::for_events))),
+    }
+}
+
 /// How a consumer ended, short of an error.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Outcome {
@@ -82,29 +92,52 @@ pub async fn replicate(
     progress: &Progress,
     stop: &Stop,
 ) -> Result<Outcome> {
-    let (source, its_target) = (source.clone(), target.clone());
     let source_path = source.path().cloned().unwrap_or_default();
-    let (replace, has_started) = (options.replace, AtomicBool::new(false));
-    let its_progress = progress.clone();
-    let open_source = move |stop: &Stop| {
-        // Only once, so that capture which somebody removes meanwhile stays removed.
-        if has_started.load(Ordering::Relaxed) {
-            return source.open_until(stop);
-        }
-        source.start(Some(&its_target), replace, stop, |slot| {
-            has_started.store(true, Ordering::Relaxed);
-            if let Some(slot) = slot {
-                its_progress.report(Event::Capturing { slot });
-            }
-        })
-    };
     let make_target = |stop: &Stop| match target {
         TargetUrl::Sqlite(path) => {
             Ok(Box::new(SqliteTarget::new(path, stop)?.with_mode_of(&source_path)) as _)
         }
-        server => server.target(stop),
+        TargetUrl::Jsonl(path) => crate::target::jsonl::file(path, Some(&source_path), stop),
+        other => other.target(stop),
     };
+    let open_source = opener(source.clone(), Some(target.clone()), options, progress);
     replicate_with(open_source, make_target, options, progress, stop).await
+}
+
+/// [`replicate`], to a target of the program's own.
+pub async fn replicate_to(
+    source: &SourceUrl,
+    sink: impl Sink,
+    options: &Options,
+    progress: &Progress,
+    stop: &Stop,
+) -> Result<Outcome> {
+    let make_target = |stop: &Stop| Ok(Box::new(SinkTarget::new(Box::new(sink), None, stop)) as _);
+    let open_source = opener(source.clone(), None, options, progress);
+    replicate_with(open_source, make_target, options, progress, stop).await
+}
+
+/// Opens a source, and the first time starts its capture.
+fn opener(
+    source: SourceUrl,
+    target: Option<TargetUrl>,
+    options: &Options,
+    progress: &Progress,
+) -> impl Fn(&Stop) -> Result<Box<dyn Source>> + use<> {
+    let (replace, has_started) = (options.replace, AtomicBool::new(false));
+    let progress = progress.clone();
+    move |stop: &Stop| {
+        // Only once, so that capture which somebody removes meanwhile stays removed.
+        if has_started.load(Ordering::Relaxed) {
+            return source.open_until(stop);
+        }
+        source.start(target.as_ref(), replace, stop, |slot| {
+            has_started.store(true, Ordering::Relaxed);
+            if let Some(slot) = slot {
+                progress.report(Event::Capturing { slot });
+            }
+        })
+    }
 }
 
 /// [`replicate`], for a source and a target of any kind. The source is opened for each session, and
@@ -122,8 +155,8 @@ pub async fn replicate_with(
     let consumer = Consumer {
         open_source: Arc::new(open_source),
         loaders: loaders(options, &*target, progress)?,
+        requests: mappers_for(&*target, &options.requests)?,
         target: Connection::new(target),
-        requests: mappers(&options.requests)?,
         options: options.clone(),
         progress: progress.clone(),
         stop: own_stop,

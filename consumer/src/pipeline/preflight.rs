@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tapline::{JournalId, Table};
 
-use super::{Consumer, mappers};
+use super::{Consumer, mappers_for};
 use crate::decode::wishes_of;
 use crate::derived::derived_schema;
 use crate::plan::alter::alterations;
@@ -38,9 +38,9 @@ pub fn check(
     options: &Options,
     stop: &Stop,
 ) -> Result<Vec<Planned>> {
-    let requests = mappers(&options.requests)?;
-    source.refuse_same(target, stop)?;
-    let mut target = target.target(stop)?;
+    let (url, mut target) = (target, target.target(stop)?);
+    let requests = mappers_for(&*target, &options.requests)?;
+    source.refuse_same(url, stop)?;
     let uncaptured = match source {
         SourceUrl::Postgres(url) => source::postgres::preview(url, stop)?,
         _ => None,

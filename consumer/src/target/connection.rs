@@ -55,7 +55,9 @@ impl Transaction {
 
     /// Keeps the keys that a set gives to rows of a derived table from being given again.
     pub fn count_keys(&mut self, set: &Set<'_>) {
-        self.notes.written(set);
+        if !self.target.abilities().takes_events {
+            self.notes.written(set);
+        }
     }
 
     pub fn publish(&mut self, claim: &Claim, stage: &str) -> Result<Shape> {

@@ -2,10 +2,12 @@
 
 mod connection;
 pub mod form;
+pub(crate) mod jsonl;
 pub(crate) mod mysql;
 mod owner;
 pub(crate) mod postgres;
 mod server;
+pub(crate) mod sink;
 pub mod sql;
 pub mod sqlite;
 mod standing;
@@ -166,6 +168,8 @@ pub struct Abilities {
     pub postgres_values: bool,
     /// Table names that differ only in ASCII letter case are one name.
     pub ignores_case: bool,
+    /// The rows of its change tables are events, which keep the source's order across tables.
+    pub takes_events: bool,
 }
 
 impl Abilities {

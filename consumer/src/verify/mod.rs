@@ -89,6 +89,11 @@ pub fn verify(
     stop: &Stop,
     on_progress: &mut OnProgress<'_>,
 ) -> Result<Report> {
+    if target.takes_events() {
+        let message = format!("{target} is a stream of events, so it has no rows to compare");
+        return Err(Error::new(ErrorKind::Invalid, message)
+            .with_next_step("replicate to a database as well, and verify that"));
+    }
     let scope = Scope::new(options)?;
     source.refuse_same(target, stop)?;
     let mut source = source.inspect_until(stop)?;

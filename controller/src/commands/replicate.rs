@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
-use tapline_consumer::{Counters, Event, Options, Outcome, Request, Stop};
+use tapline_consumer::{Counters, ErrorKind, Event, Options, Outcome, Request, Stop, TargetUrl};
 
 use super::Verdict;
 use crate::config::{Job, Key, Target};
 use crate::console::{Console, counted};
-use crate::failure::Result;
+use crate::failure::{Kind, Result};
 use crate::signals::interrupted;
 use crate::supervisor::Consumer;
 
@@ -24,12 +24,13 @@ const SAMPLE_INTERVAL: Duration = Duration::from_millis(200);
 Examples:
   tapline replicate sqlite:shop.db sqlite:copy.db
   tapline replicate sqlite:shop.db postgres://localhost/reports --once --tables 'customer,invoice*'
+  tapline replicate postgres:///shop jsonl:events.jsonl
   tapline replicate journal:/var/lib/nucleus/journal sqlite:copy.db")]
 pub struct Arguments {
     /// sqlite:PATH, postgres://HOST/DATABASE, or journal:DIR for a host that uses the C library
     source: String,
 
-    /// postgres://HOST/DATABASE, mysql://HOST/DATABASE, or sqlite:PATH, which is created if it is missing
+    /// postgres://HOST/DATABASE, mysql://HOST/DATABASE, sqlite:PATH, which is created if it is missing, or for change events jsonl:PATH or jsonl:-
     target: String,
 
     /// End when all that was committed at the start is applied
@@ -75,10 +76,19 @@ pub async fn run(arguments: Arguments, console: &Console, stop: &Stop) -> Result
             ..Request::default()
         }],
     };
+    if job.target.url == TargetUrl::StandardOutput {
+        console.leave_stdout();
+    }
     let narrator = Arc::new(Narrator(console.clone()));
     let Ending { outcome, counters } = run_one(job, options, narrator, stop).await;
     console.clear_progress();
-    let outcome = outcome?;
+    let outcome = match outcome {
+        // A reader that has seen enough is no failure.
+        Err(failure) if failure.kind == Kind::Consumer(ErrorKind::Closed) => {
+            return Ok(Verdict::Done);
+        }
+        outcome => outcome?,
+    };
     let (event, word) = match outcome {
         Outcome::Finished => ("finished", "done"),
         Outcome::Stopped => ("stopped", "stopped"),

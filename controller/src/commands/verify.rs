@@ -139,6 +139,10 @@ fn configured(arguments: &Arguments, given: Option<Pair>) -> Result<(Vec<Pair>, 
             pairs.push((job.source, job.target.url, job.requests));
         }
     }
+    // Where there is nothing else, a stream of events is kept, and gets its refusal.
+    if pairs.iter().any(|(_, target, _)| !target.takes_events()) {
+        pairs.retain(|(_, target, _)| !target.takes_events());
+    }
     match pairs.is_empty() {
         true => Err(
             Failure::invalid(format!("{} has no such request", path.display()))

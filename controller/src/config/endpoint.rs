@@ -23,7 +23,9 @@ pub trait Endpoint: FromStr<Err = tapline_consumer::Error> + ToString {
     fn identity(&self) -> String {
         let shown = self.to_string();
         match shown.split_once(':') {
-            Some(("sqlite" | "journal", path)) => real_path(Path::new(path)).display().to_string(),
+            Some(("sqlite" | "journal" | "jsonl", path)) => {
+                real_path(Path::new(path)).display().to_string()
+            }
             _ => shown.rsplit('@').next().unwrap_or_default().to_owned(),
         }
     }
@@ -49,8 +51,8 @@ impl Endpoint for SourceUrl {
 impl Endpoint for TargetUrl {
     fn file(&mut self) -> Option<&mut PathBuf> {
         match self {
-            Self::Sqlite(path) => Some(path),
-            Self::Postgres(_) | Self::Mysql(_) => None,
+            Self::Sqlite(path) | Self::Jsonl(path) => Some(path),
+            Self::Postgres(_) | Self::Mysql(_) | Self::StandardOutput => None,
         }
     }
 }

@@ -107,6 +107,11 @@ impl Config {
         for (name, section) in named(file.targets)? {
             let url = endpoint::resolve(&section.url, section.password.as_ref(), folder)?;
             refuse_twin(&mut seen, &name, &url, &section.url)?;
+            if url == TargetUrl::StandardOutput {
+                let message = "a controller's standard output is its log, so it takes no events";
+                return Err(Problem::new(section.url.span(), message)
+                    .with_next_step("name a file, or run tapline replicate SOURCE jsonl:-"));
+            }
             if let Some(many) =
                 (section.parallel.as_ref()).filter(|n| n.get_ref().get() > MAX_PARALLEL)
             {
@@ -183,7 +188,10 @@ impl Config {
                     target: self.targets[&key.target].clone(),
                     requests: Vec::new(),
                 });
-                job.requests.push(route.request.clone());
+                job.requests.push(match job.target.url.takes_events() {
+                    true => route.request.for_events(),
+                    false => route.request.clone(),
+                });
             }
         }
         jobs

@@ -83,9 +83,9 @@ pub(super) fn read(table: &Table, wishes: Wishes) -> Option<(Schema, Vec<Codec>)
     let (namespace, name) = (table.attribute("schema")?, table.attribute("table")?);
     let mut schema = Schema::new(name, columns, key);
     if let Some(namespace) = namespace_on_target(namespace) {
-        let joint = if wishes.postgres_values { '.' } else { '_' };
+        let joint = if wishes.has_namespaces() { '.' } else { '_' };
         schema.name = format!("{namespace}{joint}{name}");
-        schema.namespace = wishes.postgres_values.then_some(namespace);
+        schema.namespace = wishes.has_namespaces().then_some(namespace);
     }
     schema.hints.number = Some(table.number);
     let indexes = table.attribute("indexes").unwrap_or("[]");

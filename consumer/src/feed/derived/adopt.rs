@@ -52,7 +52,8 @@ impl Feed<'_> {
             return Ok(true);
         }
         // Where the transaction is read again, it must find the names under which it has written.
-        let may_rename = !self.has_changed_in_transaction(twin);
+        let may_rename =
+            self.session.abilities.takes_events || !self.has_changed_in_transaction(twin);
         let Fitted {
             decoder,
             schemas,
@@ -96,7 +97,7 @@ impl Feed<'_> {
             .twin_of
             .is_some_and(|first| self.tables.requests[first].loads);
         // The source had no such table at the last survey, so the journal has all its changes.
-        let is_joint = |strategy| strategy == Strategy::TransactionalCdc;
+        let is_joint = |strategy| matches!(strategy, Strategy::TransactionalCdc | Strategy::Events);
         let is_new = table.needs_survey && !strategies(served.mapper.request()).any(is_joint);
         !self.tables.is_halted(twin)
             && (!table.held.is_empty() || !loads || is_new || served.has_begun)

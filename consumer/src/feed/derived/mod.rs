@@ -138,6 +138,7 @@ impl Feed<'_> {
         counters::create(transaction.sql()?)?;
         self.derived.stored = counters::read(transaction.sql()?)?;
         self.derived.is_wanted = true;
+        self.derived.rows.keeps_unchanged = self.session.abilities.takes_events;
         transaction.commit_stage()
     }
 

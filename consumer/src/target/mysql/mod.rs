@@ -66,6 +66,7 @@ impl Server for MySql {
             one_writer: false,
             transactional_ddl: false,
             postgres_values: false,
+            takes_events: false,
             ignores_case: false,
         },
         max_columns: 1017,

@@ -127,6 +127,7 @@ impl Server for Postgres {
             one_writer: false,
             transactional_ddl: true,
             postgres_values: true,
+            takes_events: false,
             ignores_case: false,
         },
         max_columns: 1600,

@@ -43,7 +43,7 @@ pub(super) fn schema_version(connection: &Connection) -> Result<i64> {
 }
 
 /// The file's one true path, also where it does not exist yet and a link leads to it.
-pub(super) fn resolve(path: &Path) -> io::Result<PathBuf> {
+pub(crate) fn resolve(path: &Path) -> io::Result<PathBuf> {
     let mut path = std::path::absolute(path)?;
     for _ in 0..MAX_LINKS {
         let (Some(folder), Some(name), false) = (path.parent(), path.file_name(), path.is_dir())

@@ -33,7 +33,8 @@ use crate::error::stopped;
 use crate::sequence::Sequence;
 use crate::{Error, ErrorKind, Result, Schema, Shape, Stop};
 pub use create::create_table;
-use file::{connect, file_at, resolve, schema_version};
+pub(super) use file::resolve;
+use file::{connect, file_at, schema_version};
 pub use values::stored;
 use wal::LogMover;
 use write::TableWriter;
@@ -74,6 +75,14 @@ struct Session {
 }
 
 impl SqliteTarget {
+    pub(super) const ABILITIES: Abilities = Abilities {
+        one_writer: true,
+        transactional_ddl: true,
+        postgres_values: false,
+        ignores_case: true,
+        takes_events: false,
+    };
+
     /// Names a target. The file is neither opened nor created yet.
     pub fn new(path: &Path, stop: &Stop) -> Result<Self> {
         let path = resolve(path).map_err(|error| {
@@ -195,12 +204,7 @@ impl Target for SqliteTarget {
     }
 
     fn abilities(&self) -> Abilities {
-        Abilities {
-            one_writer: true,
-            transactional_ddl: true,
-            postgres_values: false,
-            ignores_case: true,
-        }
+        Self::ABILITIES
     }
 
     fn another(&self, stop: &Stop) -> Box<dyn Target> {
