@@ -55,7 +55,9 @@ impl Feed<'_> {
         if change.operation == Operation::Define {
             return Ok(());
         }
-        self.outbox.tally.count(table.slot, change.operation);
+        self.outbox
+            .tally
+            .count(table.slot, change.operation, self.records_read);
         self.transaction.changes_target = true;
         let (is_readable, certainty) = (table.unreadable.is_empty(), table.certainty);
         let decode = |feed: &mut Self| match is_readable {

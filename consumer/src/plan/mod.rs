@@ -129,13 +129,15 @@ pub(crate) struct Tally {
     pub tables: TableTally,
     /// The loader that applies it.
     pub loader: usize,
+    last_record: u64,
 }
 
 impl Tally {
-    /// Counts a change of the transaction in hand.
+    /// Counts a change of the transaction in hand. One `record` is one event for all requests.
     #[inline]
-    pub fn count(&mut self, slot: TableSlot, operation: Operation) {
+    pub fn count(&mut self, slot: TableSlot, operation: Operation, record: u64) {
         match operation {
+            _ if std::mem::replace(&mut self.last_record, record) == record => {}
             Operation::Insert => self.inserts += 1,
             Operation::Update => self.updates += 1,
             Operation::Delete => self.deletes += 1,

@@ -269,6 +269,7 @@ impl Drop for AtTarget<'_> {
     fn drop(&mut self) {
         let (state, time) = (&mut *self.meter.lock(), self.since.elapsed());
         state.at_target -= 1;
+        state.pulse.has_target_failed = !self.is_done;
         *match self.is_deleting {
             true => &mut state.queue.deleting_microseconds,
             false => &mut state.queue.applying_microseconds,

@@ -184,4 +184,6 @@ pub struct Pulse {
     pub is_connected: bool,
     /// Whether a loader is waiting for the target.
     pub is_at_target: bool,
+    /// Whether the target has failed, and has taken nothing since.
+    pub has_target_failed: bool,
 }

@@ -272,6 +272,7 @@ impl QueueWatch {
             Link::Waiting {
                 stage: End::Source, ..
             } if !self.pulse.is_connected => Stage::Source,
+            _ if self.pulse.has_target_failed => Stage::Target,
             _ if !self.pulse.is_connected => Stage::Connect,
             _ if reports.iter().any(|it| it.phase == Phase::Loading) => Stage::Load,
             _ => Stage::Read,

@@ -167,7 +167,9 @@ impl Feed<'_> {
             first.certainty == Certainty::Exact && first.is_current() && !first.awaits_hand_over
         });
         if let Some(first) = first.filter(|first| first.state != self.lane) {
-            self.outbox.tally.count(first.slot, change.operation);
+            self.outbox
+                .tally
+                .count(first.slot, change.operation, self.records_read);
         }
         let Derived {
             versions,

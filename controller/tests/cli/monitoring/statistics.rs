@@ -1,6 +1,6 @@
 //! Counts, rates and lag.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{TWO_TABLES, config, figures, has_alert};
 use crate::support::controller::table;
@@ -39,7 +39,6 @@ fn counts_are_exact_and_lag_is_true_while_idle_and_while_the_target_is_locked() 
         has_alert(&status, "WARNING", "stuck at target"),
         "{status:#}"
     );
-    controller.wait_until(|it| figures(it)["transactions_in_flight"] == 3);
 
     lock.finish();
     let status = controller.wait_until(|it| {
@@ -90,6 +89,36 @@ fn counts_are_exact_and_lag_is_true_while_idle_and_while_the_target_is_locked() 
     let status = controller.wait_until(|it| figures(it)["lag"]["seconds"].as_f64() > Some(1.5));
     assert_eq!(figures(&status)["lag"]["rows"], 2);
     assert!(figures(&status)["stuck"].is_null());
+}
+
+#[test]
+fn transactions_stay_in_flight_to_a_silent_target_and_an_event_counts_once_for_two_requests() {
+    let (scratch, server) = (Scratch::captured(TWO_TABLES), tapline_testbed::postgres());
+    let (target, proxy) = (server.database(), server.proxy());
+    let again = "\n[requests.again]\nsource = 'shop'\ntargets = ['copy']\nprefix = 'again_'";
+    let url = format!("\"{}\"\nparallel = 2", target.url_through(&proxy));
+    let config = config("sqlite:shop.db", &(QUICK.to_owned() + again));
+    let mut controller = Controller::start(&scratch, &config.replace("\"sqlite:copy.db\"", &url));
+    controller.wait_for("Replicating");
+    proxy.pause();
+    scratch.write("INSERT INTO a VALUES (2, 0), (3, 0)");
+    controller.wait_until(|it| {
+        figures(it)["stuck"] == "target" && figures(it)["transactions_in_flight"] == 1
+    });
+    proxy.resume();
+    scratch.write(
+        "WITH RECURSIVE n(i) AS (SELECT 4 UNION ALL SELECT i + 1 FROM n WHERE i < 101)
+        INSERT INTO a SELECT i, 0 FROM n",
+    );
+    let inserts = |figures: &Value| figures["work"]["since_start"]["total"]["inserts"].clone();
+    let status = controller.wait_until(|it| inserts(&table(it, "again", "a")["figures"]) == 100);
+    assert_eq!(inserts(&table(&status, "all", "a")["figures"]), 100);
+    assert_eq!(inserts(figures(&status)), 100);
+    assert_eq!(
+        figures(&status)["work"]["since_start"]["total"]["rows"],
+        4 + 200
+    );
+    assert_eq!(figures(&status)["loaders"].as_array().unwrap().len(), 2);
 }
 
 #[test]
