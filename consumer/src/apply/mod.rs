@@ -292,9 +292,11 @@ impl<'a> Applier<'a> {
         progress.count(|counters| {
             counters.commits += 1;
             counters.transactions += tally.transactions;
-            counters.inserts += tally.inserts;
-            counters.updates += tally.updates;
-            counters.deletes += tally.deletes;
+            for changes in &tally.changes {
+                counters.inserts += changes.inserts;
+                counters.updates += changes.updates;
+                counters.deletes += changes.deletes;
+            }
             counters.last_commit_time = counters.last_commit_time.max(tally.last_commit_time);
             counters.position = Some(to.position.to_string());
         });

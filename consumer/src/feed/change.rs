@@ -56,7 +56,7 @@ impl Feed<'_> {
             return Ok(());
         }
         self.outbox
-            .tally
+            .counter
             .count(table.slot, change.operation, self.records_read);
         self.transaction.changes_target = true;
         let (is_readable, certainty) = (table.unreadable.is_empty(), table.certainty);

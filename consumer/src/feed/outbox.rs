@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::apply::Care;
 use crate::plan::{Batch, Planner, Step, Tally};
-use crate::statistics::Meter;
+use crate::statistics::{ChangeCounter, Meter};
 use crate::target::{Checkpoint, Destination, Setup};
 use crate::{Changes, Event};
 
@@ -50,6 +50,7 @@ pub(crate) struct Outbox {
     /// What leads up to the boundary, and what has come since.
     before_boundary: Tally,
     pub tally: Tally,
+    pub counter: ChangeCounter,
     /// Rows that go just before the next boundary, where no DDL can commit them by themselves.
     pub last_rows: Changes,
     meter: Arc<Meter>,
@@ -93,6 +94,7 @@ pub(crate) fn channel(
         divisor: FIRST_DIVISOR,
         before_boundary: Tally::default(),
         tally: Tally::default(),
+        counter: ChangeCounter::default(),
         last_rows: Changes::default(),
         meter,
         reading_since: Instant::now(),
@@ -235,6 +237,7 @@ impl Outbox {
         }
         self.boundary = Some((checkpoint, self.batch.changes.entries.len()));
         self.before_boundary.absorb(&mut self.tally);
+        self.counter.boundary();
         self.boundaries += 1;
         if self.planner.keeps_order {
             let origin = self.batch.transaction.unwrap_or(checkpoint.position);
@@ -246,7 +249,8 @@ impl Outbox {
     fn plan_to_boundary(&mut self) {
         if let Some((checkpoint, changes)) = self.boundary.take() {
             self.plan_to(changes);
-            let tally = std::mem::take(&mut self.before_boundary);
+            let mut tally = std::mem::take(&mut self.before_boundary);
+            tally.changes.push(self.counter.take());
             let commit = Step::Commit(Box::new((checkpoint, tally)));
             self.batch.steps.push(commit);
         }

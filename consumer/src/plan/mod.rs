@@ -13,11 +13,10 @@ mod keyless;
 use std::ops::Range;
 use std::sync::Arc;
 
-use tapline::Operation;
 use tokio::sync::oneshot;
 
 use crate::changes::Entry;
-use crate::statistics::{TableSlot, TableTally};
+use crate::statistics::Counted;
 use crate::target::{Checkpoint, Destination, Set, Setup, Stand};
 use crate::{Action, Changes, Event};
 use collapse::Collapser;
@@ -119,42 +118,25 @@ pub(crate) struct Write {
 #[derive(Default)]
 pub(crate) struct Tally {
     pub transactions: u64,
-    pub inserts: u64,
-    pub updates: u64,
-    pub deletes: u64,
+    /// One for each batch. The reading thread adds it when it plans the batch's commit.
+    pub changes: Vec<Counted>,
     pub last_commit_time: u64,
     pub events: Vec<Event>,
     /// Set where the changes are the backlog of these tables. The commit moves them on.
     pub backlog: Option<Stand>,
-    pub tables: TableTally,
     /// The loader that applies it.
     pub loader: usize,
-    last_record: u64,
 }
 
 impl Tally {
-    /// Counts a change of the transaction in hand. One `record` is one event for all requests.
-    #[inline]
-    pub fn count(&mut self, slot: TableSlot, operation: Operation, record: u64) {
-        match operation {
-            _ if std::mem::replace(&mut self.last_record, record) == record => {}
-            Operation::Insert => self.inserts += 1,
-            Operation::Update => self.updates += 1,
-            Operation::Delete => self.deletes += 1,
-            _ => {}
-        }
-        self.tables.count(slot, operation);
-    }
-
     /// Moves all of `later` into this.
     #[inline]
     pub fn absorb(&mut self, later: &mut Tally) {
         self.transactions += std::mem::take(&mut later.transactions);
-        self.inserts += std::mem::take(&mut later.inserts);
-        self.updates += std::mem::take(&mut later.updates);
-        self.deletes += std::mem::take(&mut later.deletes);
         self.last_commit_time = self.last_commit_time.max(later.last_commit_time);
-        self.tables.absorb(&mut later.tables);
+        if !later.changes.is_empty() {
+            self.changes.append(&mut later.changes);
+        }
         if let Some(mut later) = later.backlog.take() {
             later.from = self.backlog.take().map_or(later.from, |own| own.from);
             self.backlog = Some(later);

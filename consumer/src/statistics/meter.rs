@@ -205,16 +205,16 @@ impl Meter {
 
     pub fn committed(&self, to: Checkpoint, tally: &Tally) {
         let mut state = self.lock();
-        *state.loader(tally.loader) += Work {
-            transactions: tally.transactions,
-            events: events(tally),
-            inserts: tally.inserts,
-            updates: tally.updates,
-            deletes: tally.deletes,
-            ..Work::default()
-        };
-        for (slot, work) in tally.tables.committed() {
-            state.tables[slot.0 as usize].work += work;
+        state.loader(tally.loader).transactions += tally.transactions;
+        state.loader(tally.loader).events += events(tally);
+        for changes in &tally.changes {
+            let loader = state.loader(tally.loader);
+            loader.inserts += changes.inserts;
+            loader.updates += changes.updates;
+            loader.deletes += changes.deletes;
+            for (slot, work) in &changes.tables {
+                state.tables[slot.0 as usize].work += *work;
+            }
         }
         state.in_flight = state.in_flight.saturating_sub(tally.transactions);
         state.events_in_flight = state.events_in_flight.saturating_sub(events(tally));
@@ -283,5 +283,6 @@ impl Drop for AtTarget<'_> {
 }
 
 fn events(tally: &Tally) -> u64 {
-    tally.inserts + tally.updates + tally.deletes
+    let changes = tally.changes.iter();
+    changes.map(|it| it.inserts + it.updates + it.deletes).sum()
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tapline::{JournalId, Position};
 
 pub(crate) use meter::{Meter, become_loader};
-pub(crate) use tally::{TableSlot, TableTally};
+pub(crate) use tally::{ChangeCounter, Counted, TableSlot};
 
 impl crate::Progress {
     /// The most events that have been in flight at once since the last call.
@@ -96,7 +96,7 @@ counts! {
 counts! {
     /// The work on one source table of one request.
     TableWork {
-        /// Commits on the target that changed it, and its initial states.
+        /// Batches that changed it, and its initial states.
         tasks,
         /// Source transactions that changed it.
         transactions,

@@ -168,7 +168,7 @@ impl Feed<'_> {
         });
         if let Some(first) = first.filter(|first| first.state != self.lane) {
             self.outbox
-                .tally
+                .counter
                 .count(first.slot, change.operation, self.records_read);
         }
         let Derived {
