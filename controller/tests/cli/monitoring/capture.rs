@@ -86,6 +86,19 @@ fn disabling_waits_for_the_queue_or_loses_none_of_it_and_tells_who_else_is_conce
 
     scratch.tapline("capture enable all").succeeded();
     await_ids(&scratch, "b", "1,2,3");
+    controller.wait_until(|it| it["well"] == true);
+
+    // A wait that is given up disables nothing, also when the queue drains later.
+    scratch.tapline("stop all").succeeded();
+    scratch.write("INSERT INTO a VALUES (3, 0)");
+    let mut waiting = Process::start(&mut scratch.tapline_command("capture disable all a"));
+    controller
+        .wait_until(|it| table(it, "all", "a")["figures"]["lag_seconds"].as_f64() > Some(0.4));
+    waiting.kill();
+    scratch.tapline("start all").succeeded();
+    controller.wait_until(|it| table(it, "all", "a")["figures"]["queue_depth"] == 0);
+    scratch.write("INSERT INTO a VALUES (4, 0)");
+    await_ids(&scratch, "a", "1,2,3,4");
     scratch
         .tapline("replicate sqlite:shop.db sqlite:third.db --once")
         .succeeded();
