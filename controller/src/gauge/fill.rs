@@ -1,7 +1,6 @@
 //! Puts the figures into the status, from memory.
 
 use std::collections::{HashMap, HashSet};
-use std::time::Duration;
 
 use tapline_consumer::Request;
 use tapline_consumer::selection::Selection;
@@ -78,16 +77,13 @@ fn fill_host(host: &mut HostStatus, plan: &Plan, readings: &Readings) {
     let view = watch.view();
     let is_its = |key: &Key| key.source == host.name;
     let mut consumers = plan.consumers.iter().filter(|(key, _)| is_its(key));
-    let waited = view.asked.map_or(Duration::ZERO, |asked| asked.elapsed());
-    let mut health = match view.health {
-        _ if waited > plan.config.monitor.stall_after() => {
-            Health::Error(format!("it has not answered for {} s", waited.as_secs()))
-        }
+    let mut health = match (view.silence(plan.config.monitor.stall_after()), view.health) {
+        (Some(silence), _) => silence,
         // A consumer that has just started capture knows better.
         _ if !view.has_opened && consumers.any(|(_, it)| it.progress.pulse().is_connected) => {
             Health::Active
         }
-        health => health.unwrap_or(Health::Inactive("it has not answered yet".into())),
+        (_, health) => health.unwrap_or(Health::Inactive("it has not answered yet".into())),
     };
     // A consumer may have met what no look shows, such as damage.
     if health == Health::Active && host.state == HostState::Error {

@@ -51,6 +51,15 @@ pub struct View {
     pub cut_off_by: Option<tapline_consumer::Stage>,
 }
 
+impl View {
+    /// An error, if an answer has been awaited for longer than `patience`.
+    pub fn silence(&self, patience: Duration) -> Option<Health> {
+        let waited = Some(self.asked?.elapsed()).filter(|waited| *waited > patience)?;
+        let cause = format!("it has not answered for {} s", waited.as_secs());
+        Some(Health::Error(cause))
+    }
+}
+
 /// Commits in the source's own log that have not been journalled.
 #[derive(Clone, Copy)]
 pub struct Unread {

@@ -1,7 +1,7 @@
 //! Watches sources and consumers from outside: statistics, lag, hosts and storage.
 //!
-//! One thread measures all queues in the journals, where nothing can make it wait. It leaves its
-//! readings in memory, and the status only copies them.
+//! One thread measures all queues in the journals, where no database can make it wait. It leaves
+//! its readings in memory, and the status only copies them.
 
 mod figures;
 mod fill;

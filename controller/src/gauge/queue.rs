@@ -24,7 +24,7 @@ pub struct Waiting {
 }
 
 /// One measurement.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Reading {
     /// When it began. `None` if the journal or the consumer's place in it is not known.
     pub taken: Option<Instant>,
@@ -47,7 +47,8 @@ pub struct QueueWatch {
     backlogs: BTreeMap<Position, (Gauge, Queued)>,
     pulse: Pulse,
     moved: Instant,
-    last_lag: Option<(Lag, Instant)>,
+    /// The last that was taken from the journal.
+    last: Reading,
 }
 
 /// How long each backlog may be read for, and after how long a standstill counts.
@@ -103,7 +104,7 @@ impl QueueWatch {
             backlogs: BTreeMap::new(),
             pulse: Pulse::default(),
             moved: Instant::now(),
-            last_lag: None,
+            last: Reading::default(),
         }
     }
 
@@ -122,6 +123,11 @@ impl QueueWatch {
 
     pub fn measure(&mut self, consumer: &Consumer, host: &View, limits: Limits) -> Reading {
         let mut reading = self.read(consumer, host, limits);
+        if reading.taken.is_some() {
+            self.last = reading.clone();
+        } else if let Some(taken) = self.last.taken.filter(|_| host.journal.is_none()) {
+            reading = self.recall(taken, host.cut_off_by.is_some());
+        }
         let awaited = match consumer.progress.link() {
             Link::Waiting { stage, .. } => Some(stage),
             _ => None,
@@ -131,16 +137,23 @@ impl QueueWatch {
             Some(tapline_consumer::Stage::Broker) => Some(Stage::Broker),
             _ => reading.stuck,
         };
-        // Whatever the source has committed since it was last seen may be waiting.
-        if let Some(taken) = reading.taken {
-            self.last_lag = Some((reading.lag, taken));
-        } else if let Some((lag, taken)) = self.last_lag.filter(|_| host.cut_off_by.is_some()) {
-            reading.lag = Lag {
-                seconds: lag.seconds + seconds(taken.elapsed()),
-                estimated: true,
-                ..lag
-            };
+        reading
+    }
+
+    /// For a journal that is out of reach: what waited still does, unless the target has moved on.
+    fn recall(&self, taken: Instant, is_cut_off: bool) -> Reading {
+        let mut reading = match is_cut_off || self.moved <= taken {
+            true => self.last.clone(),
+            false => Reading::default(),
+        };
+        (reading.taken, reading.stuck, reading.lag.estimated) = (None, None, true);
+        let since = seconds(taken.elapsed());
+        // A source that is cut off goes on committing.
+        if is_cut_off || reading.lag.bytes > 0 {
+            reading.lag.seconds += since;
         }
+        let tables = reading.requests.values_mut().flat_map(HashMap::values_mut);
+        tables.for_each(|waiting| waiting.seconds += since);
         reading
     }
 

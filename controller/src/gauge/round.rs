@@ -99,8 +99,11 @@ impl Rounds {
             .retain(|name, _| self.plan.hosts.contains_key(name));
         for (name, host) in &self.plan.hosts {
             let view = host.view();
-            let is_paused = host.is_throttled() && view.replays_log;
-            if let Some(health) = view.health.filter(|_| view.has_opened && !is_paused) {
+            let is_paused = |health: &Health| {
+                host.is_throttled() && view.replays_log && !matches!(health, Health::Error(_))
+            };
+            let health = (view.silence(self.plan.config.monitor.stall_after())).or(view.health);
+            if let Some(health) = health.filter(|it| view.has_opened && !is_paused(it)) {
                 let kind = discriminant(&health);
                 if self
                     .hosts
@@ -156,21 +159,13 @@ impl Rounds {
                 is_estimate: false,
                 is_known: true,
             });
-            stock.is_known &= reading.taken.is_some();
-            stock.is_estimate |= reading.lag.estimated;
-            for (table, waiting) in &reading.tables {
-                stock
-                    .tables
-                    .entry(table.clone())
-                    .or_default()
-                    .include(*waiting);
-            }
+            stock.include(&reading);
             let entry = (Arc::new(reading), watched.history.clone());
             readings.consumers.insert(key.clone(), entry);
         }
         let stocks = Vec::from_iter(stocks.into_values());
         for stock in &stocks {
-            let backlog = Lag::of(stock.tables.values(), stock.is_estimate);
+            let backlog = Lag::of(stock.tables.values(), stock.is_estimate || !stock.is_known);
             readings.backlogs.insert(stock.source.clone(), backlog);
         }
         readings.monitor = self.monitor.attend(&stocks);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::alert::{Alert, Alerts, Kind, Severity};
-use crate::gauge::{HostWatch, Level, MonitorFigures, Waiting};
+use crate::gauge::{HostWatch, Level, MonitorFigures, Reading, Waiting};
 pub use settings::Settings;
 use settings::Threshold;
 
@@ -22,9 +22,25 @@ pub struct Stock {
     pub source: String,
     pub host: Arc<HostWatch>,
     pub tables: BTreeMap<Arc<str>, Waiting>,
+    /// Whether some count has yet to be finished.
     pub is_estimate: bool,
     /// Whether all its queues could be measured.
     pub is_known: bool,
+}
+
+impl Stock {
+    /// A queue that is out of reach is left out, since no wait would finish its count.
+    pub fn include(&mut self, queue: &Reading) {
+        if queue.taken.is_none() {
+            self.is_known = false;
+            return;
+        }
+        self.is_estimate |= queue.lag.estimated;
+        for (table, waiting) in &queue.tables {
+            let known = self.tables.entry(table.clone()).or_default();
+            known.include(*waiting);
+        }
+    }
 }
 
 pub struct Monitor {

@@ -1,7 +1,9 @@
 /*
  * A user exit for a table (id, word) that drops the word "drop", doubles "twice" under the negative
- * id, and stops at "stop" while the file of its argument exists. It notes transactions in `calls`.
+ * id, and stops at "stop" or hangs at "hang" while the file of its argument exists. It notes
+ * transactions in `calls`.
  */
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <tapline_exit.h>
@@ -53,6 +55,7 @@ int tapline_exit_on_change(void *state, tapline_exit_change *change, const char 
     fputc("?iud"[change->operation], state);
     change->get(change, is_delete ? TAPLINE_EXIT_BEFORE : TAPLINE_EXIT_AFTER, WORD, &word);
     if (is(&word, "drop")) return TAPLINE_EXIT_DROP;
+    while (is(&word, "hang") && access("obstacle", F_OK) == 0) poll(NULL, 0, 10);
     if (is(&word, "stop") && access("obstacle", F_OK) == 0) {
         *message = "there is an obstacle";
         return TAPLINE_EXIT_STOP;

@@ -70,6 +70,15 @@ fn the_worker_is_paused_by_a_lease_and_disabling_keeps_what_it_has_yet_to_read()
     assert!(figures(&status)["lag"]["seconds"].as_f64() >= Some(1.0));
     controller.wait_until(|it| it["well"] == true && figures(it)["lag"]["bytes"] == 0);
     assert_eq!(pair.difference(), Ok(()));
+
+    scratch.tapline("stop --targets").succeeded();
+    pair.write(&["INSERT INTO a VALUES (6)"]);
+    controller.wait_until(|it| figures(it)["lag"]["rows"] == 1);
     server.stop();
-    controller.wait_until(|it| it["hosts"][0]["state"] == "inactive" && it["well"] == false);
+    let _starting = Process::start(&mut scratch.tapline_command("start --targets"));
+    controller.wait_until(|it| {
+        it["hosts"][0]["state"] == "inactive"
+            && figures(it)["stuck"] == "source"
+            && it["well"] == false
+    });
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{TWO_TABLES, config, figures, has_alert};
 use crate::support::controller::table;
-use crate::support::{Controller, Process, Recorder, Scratch};
+use crate::support::{Controller, Process, Recorder, Scratch, compiled_from, program};
 
 const QUICK: &str = "[controller]\nstatistics_interval = '1s'\n[monitor]\nstall_after = '1s'";
 
@@ -136,4 +136,19 @@ fn a_host_that_has_prepared_and_hangs_is_named_and_what_waits_behind_it_is_count
         figures(it)["work"]["since_start"]["total"]["inserts"] == 4 && it["well"] == true
     });
     assert!(figures(&status)["work"]["last_interval"].is_null());
+}
+
+#[test]
+fn an_exit_that_hangs_is_stuck_at_read() {
+    let scratch = Scratch::captured(TWO_TABLES);
+    let library = compiled_from("hanger.so", &[program("juggler.c")], &["-shared", "-fPIC"]);
+    let exit = format!("exit = {{ library = {library:?}, argument = 'obstacle' }}\n{QUICK}");
+    let mut controller = Controller::start(&scratch, &config("sqlite:shop.db", &exit));
+    controller.wait_for("Replicating");
+    std::fs::write(scratch.path("obstacle"), "").unwrap();
+    scratch.write("INSERT INTO a VALUES (2, 'hang')");
+    let status = controller.wait_until(|it| figures(it)["stuck"] == "read");
+    assert_eq!(figures(&status)["lag"]["rows"], 1);
+    std::fs::remove_file(scratch.path("obstacle")).unwrap();
+    controller.wait_until(|it| it["well"] == true && figures(it)["lag"]["rows"] == 0);
 }

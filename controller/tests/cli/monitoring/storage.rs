@@ -1,6 +1,7 @@
 //! The storage monitor, on hosts that cannot be paused.
 
 use super::{TWO_TABLES, config, has_alert};
+use crate::support::controller::{consumer, table};
 use crate::support::{Controller, Recorder, Scratch, assert_mentions, eventually};
 
 #[test]
@@ -113,4 +114,33 @@ fn at_the_throttle_level_a_consumer_that_can_reload_loses_its_place() {
     controller.wait_until(|it| it["monitor"]["level"] == "normal");
     scratch.tapline("start --targets").succeeded();
     controller.wait_until(|it| it["well"] == true && scratch.difference().is_ok());
+}
+
+#[test]
+fn a_journal_out_of_reach_keeps_its_lag_and_does_not_hold_up_the_monitor() {
+    let scratch = Scratch::captured(TWO_TABLES);
+    let mut host = Recorder::start(&scratch);
+    let more = "[sources.far]\nurl = 'journal:journal'\n[targets.other]\nurl = 'sqlite:other.db'
+        [requests.far]\nsource = 'far'\ntargets = ['other']
+        [monitor]\nwarning_level = 3\ninterval = '1ms'";
+    let mut controller = Controller::start(&scratch, &config("sqlite:shop.db", more));
+    host.run("fill 1 1;et;bt");
+    controller.wait_until(|it| table(it, "far", "accounts")["state"] == "Replicating");
+    controller.wait_for("Replicating");
+    scratch.tapline("stop --targets").succeeded();
+    host.run("fill 2 2;et");
+    let lag =
+        |status: &serde_json::Value| consumer(status, "far", "other")["figures"]["lag"].clone();
+    let before = lag(&controller.wait_until(|it| lag(it)["rows"] == 2));
+
+    std::fs::rename(scratch.path("journal"), scratch.path("moved")).unwrap();
+    controller.wait_until(|it| lag(it)["estimated"] == true);
+    scratch.write("INSERT INTO a VALUES (2, 0), (3, 0), (4, 0), (5, 0)");
+    let status = controller.wait_until(|it| it["monitor"]["level"] == "warning");
+    assert_eq!(lag(&status)["rows"], 2);
+    assert!(lag(&status)["seconds"].as_f64() > before["seconds"].as_f64());
+    assert_eq!(
+        table(&status, "far", "accounts")["figures"]["queue_depth"],
+        2
+    );
 }
