@@ -22,12 +22,25 @@ pub fn refuse_excess(
     state: &Path,
 ) -> Result<()> {
     super::parse(new)?;
-    let (after, before) = (new.table(), deployed.table());
     let refuse = |path: &[&str], what: &str| {
         let failure = Failure::new(Kind::Forbidden, format!("a remote deploy cannot {what}"))
             .with_next_step("deploy this on the controller's machine; later deploys may keep it");
         Err(new.at(path, failure))
     };
+
+    // The rules go by keys, so they must see all that the configuration will hold. That is read by
+    // serde, which also takes a list of values for a section.
+    let (Ok(after), before) = (new.text.parse::<Table>(), deployed.table()) else {
+        return refuse(&[], "hold a key or a number that TOML has no room for");
+    };
+    for group in ["sources", "targets", "requests"] {
+        if let Some((name, _)) = sections(&after, group).find(|(_, it)| !it.is_table()) {
+            return refuse(&[group, name], KEYLESS);
+        }
+    }
+    if !receivers(&after).iter().all(Value::is_table) {
+        return refuse(&["alerts"], KEYLESS);
+    }
 
     for (name, request) in sections(&after, "requests") {
         let old = || before.get("requests")?.get(name)?.get("exit");
@@ -56,7 +69,8 @@ pub fn refuse_excess(
     let files = (files.into_iter().flatten()).filter_map(|(_, section)| file(section, folder));
     let beside = Vec::from_iter(files.filter_map(|file| Some(file.parent()?.to_owned())));
     let may_use = |file: &Path| {
-        let is_inside = file.starts_with(folder) && !file.iter().any(|part| part == "..");
+        // The folder itself, once deployed, would have all its neighbours beside it.
+        let is_inside = file.parent().is_some_and(|it| it.starts_with(folder));
         let is_beside = beside.iter().any(|it| file.parent() == Some(it));
         let is_hidden = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(b".");
         let own_part = file
@@ -64,6 +78,7 @@ pub fn refuse_excess(
             .ok()
             .or(file.file_name().map(Path::new));
         (is_inside || is_beside)
+            && !file.iter().any(|part| part == "..")
             && !file.starts_with(real_path(state))
             && !own_part.is_some_and(|part| part.iter().any(is_hidden))
     };
@@ -79,8 +94,13 @@ pub fn refuse_excess(
                     "add a file that is hidden, or neither under the configuration's folder nor \
                      beside a deployed one"
                 }
+                Some(file) if group == "targets" && !is_named_as_data(&file) => {
+                    "add a target file whose name does not end in .db, .sqlite, .sqlite3, .jsonl \
+                     or .ndjson"
+                }
                 None if borrows_credentials(section) => {
-                    "add a server that would be sent this machine's passwords or keys"
+                    "add a server that would be sent this machine's passwords or keys, or be \
+                     reached by a socket"
                 }
                 _ => continue,
             };
@@ -90,7 +110,14 @@ pub fn refuse_excess(
     Ok(())
 }
 
+const KEYLESS: &str = "write a section as a list, without its keys";
 const SECRETS: &str = "add or alter what takes a secret from the environment or a file";
+
+/// A target holds text of the deployer's choice, so it must not pass for a script or for settings.
+fn is_named_as_data(file: &Path) -> bool {
+    let endings = ["db", "sqlite", "sqlite3", "jsonl", "ndjson"];
+    (file.extension()).is_some_and(|its| endings.iter().any(|it| its.eq_ignore_ascii_case(it)))
+}
 
 fn sections<'a>(
     all: &'a Table,

@@ -69,7 +69,8 @@ impl MysqlUrl {
         url.split_once(':').is_some_and(|(scheme, _)| is_it(scheme))
     }
 
-    /// Whether the text is a URL that would have this machine's passwords or key files read for it.
+    /// Whether the text is a URL that would have this machine's passwords or key files read for it,
+    /// or leads to a socket, where a server may take this process's user on trust.
     pub fn borrows_credentials(text: &str) -> bool {
         let borrows = |options: Vec<_>| {
             let own = apply(&options, Settings::default())?;
@@ -78,6 +79,7 @@ impl MysqlUrl {
                 || own.password.is_none() && complete(&options)?.password.is_some())
         };
         options_of(text).and_then(borrows).unwrap_or(false)
+            || (text.parse()).is_ok_and(|url: Self| !matches!(url.address, Address::Tcp(..)))
     }
 
     /// Reads the files anew, since a password may have been changed there.

@@ -112,7 +112,8 @@ impl PostgresUrl {
         url.split_once(':').is_some_and(|(scheme, _)| is_it(scheme))
     }
 
-    /// Whether the text is a URL that would have this machine's passwords or key files read for it.
+    /// Whether the text is a URL that would have this machine's passwords or key files read for it,
+    /// or leads to a socket, where a server may take this process's user on trust.
     pub fn borrows_credentials(text: &str) -> bool {
         let mut url = Self::default();
         if url.read(text).is_err() {
@@ -124,7 +125,13 @@ impl PostgresUrl {
             let is_in_file = |host| files::password(url, host).is_some();
             url.get("password").is_some() || url.hosts.iter().any(is_in_file)
         };
-        names_file.contains(&true) || !has_own && url.complete().is_ok() && has_any(&url)
+        let is_vouched_for = |url: &Self| {
+            url.get("sslkey").is_some()
+                || files::in_home(".postgresql/postgresql.key").is_some_and(|key| key.exists())
+                || url.hosts.iter().any(Host::is_socket)
+        };
+        names_file.contains(&true)
+            || url.complete().is_ok() && (is_vouched_for(&url) || !has_own && has_any(&url))
     }
 
     pub(super) fn get(&self, parameter: &str) -> Option<&str> {

@@ -12,7 +12,8 @@ fn a_remote_deploy_runs_no_code_and_sends_no_secret_away() {
     let mut command = scratch.tapline_command("run");
     let command = command
         .env("PGPASSWORD", "hunter2")
-        .env("MYSQL_PWD", "hunter2");
+        .env("MYSQL_PWD", "hunter2")
+        .env("NATS_TOKEN", "hunter2");
     let mut controller = Controller::run(&scratch, command);
     let url = std::fs::read_to_string(scratch.path("tapline.toml.state/url")).unwrap();
     let remotely = |verb: &str, text: &str| {
@@ -25,6 +26,9 @@ fn a_remote_deploy_runs_no_code_and_sends_no_secret_away() {
 
     // No request uses these, so nothing would connect to them even if they were let through.
     let target = |settings: &str| format!("{deployed}[targets.new]\n{settings}");
+    let source = |url: &str| format!("{deployed}[sources.new]\nurl = '{url}'");
+    let by_socket =
+        |url: &str| target(&format!("url = '{url}={}'", outside.path("none").display()));
     let far_file = format!("url = \"sqlite:{}\"", outside.path("far.db").display());
     for (text, reason) in [
         (deployed.replace("true", "false"), "alert command"),
@@ -46,6 +50,22 @@ fn a_remote_deploy_runs_no_code_and_sends_no_secret_away() {
             target("url = \"postgres://me:mine@db.invalid/x?sslkey=key\""),
             "keys",
         ),
+        (source("nats://broker.invalid/x"), "passwords"),
+        (source("nats://mine@broker.invalid/x?creds=key"), "keys"),
+        (by_socket("postgres://me:mine@/x?host"), "socket"),
+        (by_socket("mysql://me:mine@db.invalid/x?socket"), "socket"),
+        (source("journal:."), "folder"),
+        (
+            format!(
+                "{deployed}[targets]\nnew = ['mysql://db.invalid/x', {{ env = 'MYSQL_PWD' }}, 1]"
+            ),
+            "without its keys",
+        ),
+        (
+            target("url = 'sqlite:new.db'\nparallel = 9223372036854775808"),
+            "no room",
+        ),
+        (target("url = 'sqlite:profile.sh'"), "does not end in"),
         (target(&far_file), "folder"),
         (target("url = \"sqlite:none/../../far.db\""), "folder"),
         (
