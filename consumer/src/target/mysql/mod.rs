@@ -76,6 +76,8 @@ impl Server for MySql {
         mark_type: ("LONGTEXT COLLATE utf8mb4_bin", "mark"),
         table_options: TABLE_OPTIONS,
         overriding: "",
+        // MySQL 9 has no MD5.
+        digest: ("sha2(", ", 256)"),
     };
 
     fn connect(url: &MysqlUrl, stop: &Stop) -> Result<Self> {

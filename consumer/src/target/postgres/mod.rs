@@ -138,6 +138,7 @@ impl Server for Postgres {
         mark_type: ("regclass", "mark::oid::text"),
         table_options: "",
         overriding: "OVERRIDING SYSTEM VALUE",
+        digest: ("md5(", ")"),
     };
 
     fn connect(address: &Address, stop: &Stop) -> Result<Self> {

@@ -162,6 +162,8 @@ pub(crate) struct Dialect {
     pub table_options: &'static str,
     /// What follows the columns in an `INSERT`, so that it may set those that number themselves.
     pub overriding: &'static str,
+    /// What stands before and after a text to give a hash of it.
+    pub digest: (&'static str, &'static str),
 }
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]

@@ -51,8 +51,9 @@ impl<S: Server> Session<S> {
     /// Whether a column holds anything but NULL or its default.
     fn holds_values(&mut self, place: &Place, column: &ExistingColumn) -> Result<bool> {
         let (rows, name) = (self.server.own_rows(place)?, S::quoted(&column.name));
+        let (hash, end) = S::DIALECT.digest;
         let values = format!(
-            "SELECT DISTINCT md5(CONCAT({name}, '')) FROM {rows} WHERE {name} IS NOT NULL LIMIT 2"
+            "SELECT DISTINCT {hash}CONCAT({name}, ''){end} FROM {rows} WHERE {name} IS NOT NULL LIMIT 2"
         );
         Ok(!column.generated
             && self.server.query(&values, &[])?.len() > usize::from(column.has_default))

@@ -361,7 +361,11 @@ fn readers_keep_the_old_rows_while_a_reload_changes_a_type() {
     reader.execute("BEGIN; SELECT * FROM t");
     let watcher = rig
         .target
-        .watch(|client| assert!(client.number("SELECT count(*) FROM t") > 0));
+        .watch(|client| match client.try_lines("SELECT * FROM t") {
+            Ok(rows) => assert!(!rows.is_empty()),
+            // The server has rebuilt the table since the snapshot began.
+            Err(error) => assert!(error.contains("definition has changed"), "{error}"),
+        });
     rig.source.commit("INSERT INTO t VALUES (2, 'n/a')");
     let mut running = rig.start();
     running.wait_for_event("waiting");

@@ -94,8 +94,8 @@ fn a_restored_dump_goes_on_from_its_position() {
 fn tables_of_another_format_are_left_alone() {
     let rig = loaded();
     rig.target
-        .execute("UPDATE _tapline_sources SET format = '2'");
-    rig.fails(&[Final], &["format 2"]);
+        .execute("UPDATE _tapline_sources SET format = '99'");
+    rig.fails(&[Final], &["format 99"]);
 }
 
 #[test]
