@@ -72,7 +72,7 @@ impl Bench {
             Target::Faster(times) => (speed, format!(">= {times}x"), Some(cost * times <= 1.0)),
             Target::CostsAtMost(times) => (
                 format!("{cost:.2}x cost"),
-                format!("<= {times}x"),
+                format!("<= {}x", (times * 100.0).round() / 100.0),
                 Some(cost <= times),
             ),
             Target::None => (speed, String::new(), None),

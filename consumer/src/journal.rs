@@ -183,7 +183,8 @@ impl Journal {
 }
 
 impl Reader {
-    /// `None` if there is nothing more for now, which is never so within a transaction.
+    /// `None` if there is nothing more for now, which is never so within a transaction, nor short of
+    /// what was settled when the reader was made.
     #[expect(
         clippy::should_implement_trait,
         reason = "an event borrows from the reader"
@@ -193,6 +194,14 @@ impl Reader {
         match &mut self.0 {
             Local(reader) => Ok(reader.next()?),
             Remote(reader) => reader.next(),
+        }
+    }
+
+    /// Makes `None` mean that all up to `settled`, before which nothing is undecided, has been read.
+    /// Otherwise it may only mean that a relay's next message has yet to come.
+    pub fn count_on(&mut self, settled: Position) {
+        if let Remote(reader) = &mut self.0 {
+            reader.count_on(settled);
         }
     }
 

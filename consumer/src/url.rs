@@ -71,6 +71,18 @@ impl SourceUrl {
         }
     }
 
+    /// The tables that would be captured, if that is the consumer's job and has never been done.
+    pub(crate) fn preview(
+        &self,
+        stop: &Stop,
+    ) -> Result<Option<Vec<std::sync::Arc<tapline::Table>>>> {
+        match self {
+            Self::Postgres(url) => source::postgres::preview(url, stop),
+            Self::Nats(url) => remote::preview(url, stop),
+            Self::Sqlite(_) | Self::Journal(_) => Ok(None),
+        }
+    }
+
     /// Refuses a server's database as its own target. Files are told apart once they are open.
     pub fn refuse_same(&self, target: &TargetUrl, stop: &Stop) -> Result<()> {
         match (self, target) {

@@ -126,6 +126,7 @@ impl Feed<'_> {
             }
             Err(error) => return Err(error.into()),
         };
+        reader.count_on(limit);
         let last = self.records_read + SLICE;
         loop {
             let event = reader.next().map_err(|error| match error.kind() {

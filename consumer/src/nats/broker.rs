@@ -57,22 +57,42 @@ impl Fuse {
 
 /// It must be called on [`RUNTIME`].
 pub(super) async fn connect(url: &NatsUrl, fuse: &Fuse) -> Result<Client> {
-    let (name, fuse) = (url.to_string(), fuse.clone());
-    let known = lock(&DISCOVERED).get(&name).cloned().unwrap_or_default();
-    let servers: Vec<&String> = url.servers.iter().chain(&known).collect();
-    let its_name = name.clone();
-    let options = login(url).await?.name("tapline");
-    let options = (options.custom_inbox_prefix(url.subject("inbox")))
-        .retain_servers_order()
-        .ping_interval(PING_INTERVAL)
-        .event_callback(move |event| {
-            drop(trouble(&its_name, event).map(|cause| fuse.blow(cause)));
-            async {}
-        });
-    let connected = options.connect(servers).await;
-    let client = connected.map_err(|error| refusal(url, &error))?;
+    let name = url.to_string();
+    let client = match options(url, fuse).await?.connect(&url.servers).await {
+        Ok(client) => client,
+        Err(error) => {
+            let refusal = refusal(url, &error);
+            let known = lock(&DISCOVERED).get(&name).cloned();
+            let known =
+                known.filter(|it| !it.is_empty() && refusal.kind() == ErrorKind::Unavailable);
+            let Some(known) = known else {
+                return Err(refusal);
+            };
+            // Servers announce their addresses, which their certificates seldom name.
+            let mut options = options(url, fuse).await?;
+            if known
+                .iter()
+                .all(|it| it.parse::<std::net::SocketAddr>().is_ok())
+            {
+                let (host, _port) = url.servers[0].rsplit_once(':').expect("each has its port");
+                options = options.tls_server_name(host.trim_matches(['[', ']']));
+            }
+            options.connect(known).await.map_err(|_| refusal)?
+        }
+    };
     lock(&DISCOVERED).insert(name, client.server_info().connect_urls);
     Ok(client)
+}
+
+async fn options(url: &NatsUrl, fuse: &Fuse) -> Result<ConnectOptions> {
+    let (name, fuse) = (url.to_string(), fuse.clone());
+    let options = login(url).await?.name("tapline");
+    Ok((options.custom_inbox_prefix(url.subject("inbox")))
+        .ping_interval(PING_INTERVAL)
+        .event_callback(move |event| {
+            drop(trouble(&name, event).map(|cause| fuse.blow(cause)));
+            async {}
+        }))
 }
 
 /// It must be called on [`RUNTIME`].
@@ -84,9 +104,10 @@ pub(super) fn jetstream(url: &NatsUrl, client: Client) -> jetstream::Context {
 }
 
 async fn login(url: &NatsUrl) -> Result<ConnectOptions> {
-    let unreadable = |option: &str, path: &str, cause: std::io::Error| {
-        let message = format!("cannot use {path}, the {option} file of {url}: {cause}");
-        Error::new(ErrorKind::Invalid, message)
+    // The path is not shown, since it may be the secret itself.
+    let unreadable = |option: &str, cause: std::io::Error| {
+        let message = format!("cannot use the {option} file of {url}: {cause}");
+        Error::new(ErrorKind::Invalid, message).with_next_step("give the path of such a file")
     };
     let mut options = ConnectOptions::new().require_tls(url.requires_tls);
     match (url.option("user"), url.option("password")) {
@@ -99,19 +120,13 @@ async fn login(url: &NatsUrl) -> Result<ConnectOptions> {
     }
     if let Some(path) = url.option("creds") {
         let with_file = options.credentials_file(&path).await;
-        options = with_file.map_err(|cause| unreadable("creds", &path, cause))?;
+        options = with_file.map_err(|cause| unreadable("creds", cause))?;
     }
     if let Some(path) = url.option("nkey") {
-        let text = std::fs::read_to_string(&path).map_err(|it| unreadable("nkey", &path, it))?;
+        let text = std::fs::read_to_string(&path).map_err(|it| unreadable("nkey", it))?;
         // `nk` writes the seed alone, and `nsc` between lines of dashes.
         let seed = text.split_whitespace().find(|word| word.starts_with("SU"));
-        let no_seed = || {
-            unreadable(
-                "nkey",
-                &path,
-                std::io::Error::other("it has no user's seed"),
-            )
-        };
+        let no_seed = || unreadable("nkey", std::io::Error::other("it has no user's seed"));
         options = options.nkey(seed.ok_or_else(no_seed)?.to_owned());
     }
     if let Some(path) = url.option("tlsca") {

@@ -92,7 +92,11 @@ pub(super) enum SourceCall {
     Open(Opening),
     /// Whether this advisory lock is taken in the source, if that is a PostgreSQL database.
     IsLocked(i64),
+    /// The tables of a source whose capture has yet to be started.
+    Preview,
     Tables,
+    Partitions,
+    Withheld,
     Uncovered,
     Unarmed,
     Fence,

@@ -10,7 +10,7 @@ use crate::decode::wishes_of;
 use crate::derived::derived_schema;
 use crate::plan::alter::alterations;
 use crate::selection::Selection;
-use crate::source::{self, Source};
+use crate::source::Source;
 use crate::target::{Claim, HeldTable, Holdings, Standing, Target};
 use crate::{Create, Error, ErrorKind, Kind, Mapper, Options, Result, Schema, feed};
 use crate::{SourceUrl, Stop, TargetUrl};
@@ -41,11 +41,7 @@ pub fn check(
     let (url, mut target) = (target, target.target(stop)?);
     let requests = mappers_for(&*target, &options.requests)?;
     source.refuse_same(url, stop)?;
-    let uncaptured = match source {
-        SourceUrl::Postgres(url) => source::postgres::preview(url, stop)?,
-        _ => None,
-    };
-    let (holdings, preflight) = match uncaptured {
+    let (holdings, preflight) = match source.preview(stop)? {
         Some(tables) => {
             let holdings = target.open(&source.to_string(), JournalId(0))?;
             (holdings, Preflight::new(tables, Vec::new(), true, options))

@@ -92,11 +92,11 @@ impl<'a> Outlet<'a> {
             block_bytes: relay.stream.block_bytes(),
         };
         let outcome = work(&mut outlet);
-        drop(feed.change(|state| state.index.take()));
         let told = outcome.or_else(|it| outlet.write(&Record::Failure(&to_json(&Fault::from(it)))));
         if let Err(error) = told.and_then(|()| outlet.flush()) {
             feed.change(|state| state.failure = Some(error));
         }
+        drop(feed.change(|state| state.index.take()));
     }
 
     #[inline]
@@ -135,8 +135,11 @@ impl<'a> Outlet<'a> {
         let mut state = waited.unwrap_or_else(PoisonError::into_inner);
         state.is_waiting = false;
         state.check()?;
-        let offset = state.published;
+        let (offset, is_of_journal) = (state.published, state.index.is_some());
         drop(state);
+        if is_of_journal {
+            self.relay.keep_witnesses();
+        }
 
         let message = pack(offset, &self.block);
         let (bytes, relay) = (message.len(), Arc::clone(self.relay));

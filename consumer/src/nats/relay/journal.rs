@@ -21,7 +21,6 @@ const BACKLOG_LIFE: Duration = Duration::from_secs(10);
 /// A remote consumer's subscription.
 pub(super) struct Place {
     name: String,
-    journal: Journal,
     subscription: Subscription,
     acknowledged: Option<Position>,
     /// Once the consumer has begun to apply: how the journal had last gone back by then.
@@ -31,17 +30,6 @@ pub(super) struct Place {
 pub(super) struct Measured(Backlog, Instant);
 
 impl Place {
-    /// Stands in for a call before each commit: a target that follows this journal holds no more
-    /// than the journal does.
-    pub fn keep_witness(&self) {
-        if self.witnessed_since.is_some()
-            && let Ok(token) = self.journal.last_token()
-            && self.witnessed_since == self.journal.last_rewind().ok()
-        {
-            self.subscription.witness(token);
-        }
-    }
-
     pub fn acknowledge(&mut self, position: Position) -> Result<()> {
         if self.acknowledged < Some(position) {
             self.subscription.acknowledge(position)?;
@@ -51,13 +39,23 @@ impl Place {
     }
 }
 
-impl Drop for Place {
-    fn drop(&mut self) {
-        self.keep_witness();
-    }
-}
-
 impl Visit {
+    /// Stands in for a call before each commit: a target that follows this journal holds no more
+    /// than the journal does.
+    fn keep_witness(&self) -> Result<()> {
+        let places = lock(&self.places);
+        let mut applying = places
+            .values()
+            .filter(|it| it.witnessed_since.is_some())
+            .peekable();
+        if let Some(journal) = self.journal.get().filter(|_| applying.peek().is_some()) {
+            let (token, rewind) = (journal.last_token()?, journal.last_rewind()?);
+            let unbroken = applying.filter(|it| it.witnessed_since == Some(rewind));
+            unbroken.for_each(|place| place.subscription.witness(token));
+        }
+        Ok(())
+    }
+
     pub(super) fn answer(&self, relay: &Arc<Relay>, call: JournalCall) -> Answer {
         let Some(journal) = self.journal.get() else {
             return Answer::failure(of_relay("the relay has not opened the source"));
@@ -97,12 +95,7 @@ impl Visit {
                 Answer::of(self.subscribe(relay, journal, name, rebuildable))
             }
             JournalCall::Witness { ticket, token } => {
-                Answer::of(journal.last_rewind().map(|last| {
-                    if let Some(place) = lock(&self.places).get_mut(&ticket) {
-                        place.subscription.witness(token);
-                        place.witnessed_since = Some(last);
-                    }
-                }))
+                Answer::of(self.witness(journal, ticket, token))
             }
             JournalCall::Unsubscribe {
                 ticket,
@@ -145,6 +138,15 @@ impl Visit {
         }
     }
 
+    fn witness(&self, journal: &Journal, ticket: u64, token: u64) -> Result<()> {
+        let rewind = journal.last_rewind()?;
+        if let Some(place) = lock(&self.places).get_mut(&ticket) {
+            place.subscription.witness(token);
+            place.witnessed_since = Some(rewind);
+        }
+        self.keep_witness()
+    }
+
     /// Gives its ticket, and what it has witnessed.
     fn subscribe(
         &self,
@@ -163,7 +165,6 @@ impl Visit {
         let (ticket, witnessed) = (random_id(), subscription.witnessed());
         let place = Place {
             name,
-            journal: journal.clone(),
             subscription,
             acknowledged: None,
             witnessed_since: None,
@@ -179,6 +180,14 @@ fn find(journal: &Journal, after: Option<Position>) -> Result<[Text<Position>; 2
 }
 
 impl Relay {
+    /// Comes before each message, so that no target is ever ahead of its witness.
+    pub(super) fn keep_witnesses(&self) {
+        let visits = Vec::from_iter(lock(&self.visits).values().cloned());
+        // One visit's failed journal is no reason to hold up the others. A witness that lags only
+        // makes its consumer more careful.
+        visits.iter().for_each(|visit| drop(visit.keep_witness()));
+    }
+
     /// Waits until the holder of a place, if there is one, has shown that it lives or is given up.
     /// Were it alive after all, the target would still refuse one of the two.
     fn await_verdict_on(&self, name: &str) {

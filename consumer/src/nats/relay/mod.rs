@@ -94,6 +94,8 @@ struct Relay {
     source: SourceUrl,
     source_name: String,
     url: NatsUrl,
+    /// Of two relays that have started together, the one with the lower number stays.
+    id: u64,
     /// For calls, which must not queue behind the feeds.
     client: Client,
     stream: Stream,
@@ -129,6 +131,7 @@ impl Relay {
         Ok(Self {
             source: source.clone(),
             url: url.clone(),
+            id: random_id(),
             client: connect(url, &fuse).await?,
             stream: Stream::new(url, connect(url, &fuse).await?, options, &source_name),
             source_name,
@@ -142,10 +145,7 @@ impl Relay {
         let greeting = self.url.subject(format_args!("calls.hello.{PROTOCOL}"));
         let probe = ask(&self.client, greeting, &Greeting::Probe);
         if let Ok(Ok(Some(rival))) = tokio::time::timeout(PROBE_PATIENCE, probe).await {
-            let (rival, url): (String, _) = (rival.outcome()?, &self.url);
-            let message = format!("another relay already serves {url}, with {rival}");
-            return Err(Error::new(ErrorKind::SecondConsumer, message)
-                .with_next_step("stop that one first, or choose another stream"));
+            return Err(self.rival(&format!(", with {}", rival.outcome::<String>()?)));
         }
         self.stream.ensure().await?;
         let calls = self.client.subscribe(self.url.subject("calls.>")).await;
@@ -161,23 +161,36 @@ impl Relay {
             loop {
                 tokio::select! {
                     call = calls.next() => self.take(call.ok_or_else(closed)?),
-                    _ = sweeps.tick() => self.end_visits(Visit::has_lapsed),
+                    _ = sweeps.tick() => {
+                        self.end_visits(Visit::has_lapsed);
+                        let sign = self.url.subject(format_args!("calls.relay.{}", self.id));
+                        self.client.publish(sign, "".into()).await.map_err(|_| closed())?;
+                    }
                 }
             }
         };
         self.fuse.guard(serving).await
     }
 
+    fn rival(&self, whose: &str) -> Error {
+        let message = format!("another relay already serves {}{whose}", self.url);
+        Error::new(ErrorKind::SecondConsumer, message)
+            .with_next_step("stop that one first, or choose another stream")
+    }
+
     fn take(self: &Arc<Self>, call: Message) {
+        let mut parts = call.subject.rsplit('.');
+        let (number, kind) = (parts.next().and_then(|it| it.parse().ok()), parts.next());
+        if kind == Some("relay") && number.is_some_and(|other| other < self.id) {
+            self.fuse.blow(self.rival(""));
+        }
         let (Some(inbox), relay) = (call.reply, Arc::clone(self)) else {
             return;
         };
         let reply: Reply = Box::new(move |outcome| {
             RUNTIME.spawn(async move { answer(&relay.client, inbox, outcome).await });
         });
-        let mut parts = call.subject.rsplit('.');
-        let number = parts.next().and_then(|number| number.parse().ok());
-        if parts.next() == Some("hello") {
+        if kind == Some("hello") {
             return reply(self.greet(number, &call.payload));
         }
         let visit = number.and_then(|number| lock(&self.visits).get(&number).cloned());

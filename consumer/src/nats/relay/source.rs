@@ -31,6 +31,10 @@ pub(super) fn serve(relay: &Arc<Relay>, visit: &Visit, calls: &Calls) {
                 SourceUrl::Postgres(url) => postgres::is_locked(url, key, &visit.stop),
                 _ => Ok(false),
             })),
+            (SourceCall::Preview, _) => {
+                let tables = relay.source.preview(&visit.stop);
+                reply(Answer::of(tables.map(|it| it.map(definitions))));
+            }
             (SourceCall::Open(opening), None) => {
                 let opened = open(&relay.source, opening, visit).map(|(new, opened)| {
                     source = Some(new);
@@ -46,6 +50,10 @@ pub(super) fn serve(relay: &Arc<Relay>, visit: &Visit, calls: &Calls) {
             (call, Some(source)) => reply(answer(&mut **source, call)),
         }
     }
+}
+
+fn definitions(tables: Vec<Arc<tapline::Table>>) -> Vec<Definition> {
+    tables.into_iter().map(Definition).collect()
 }
 
 fn out_of_order() -> Answer {
@@ -80,10 +88,10 @@ fn open(url: &SourceUrl, opening: Opening, visit: &Visit) -> Result<(Box<dyn Sou
 
 fn answer(source: &mut dyn Source, call: SourceCall) -> Answer {
     match call {
-        SourceCall::Tables => {
-            Answer::of((source.tables()).map(|all| Vec::from_iter(all.into_iter().map(Definition))))
-        }
+        SourceCall::Tables => Answer::of(source.tables().map(definitions)),
         SourceCall::Uncovered => Answer::of(source.uncovered()),
+        SourceCall::Partitions => Answer::of(source.partitions()),
+        SourceCall::Withheld => Answer::of(source.withheld()),
         SourceCall::Unarmed => Answer::of(source.unarmed()),
         SourceCall::Fence => Answer::of(source.fence()),
         SourceCall::Goal => Answer::of(source.goal().map(|goal| goal.map(Text))),
@@ -105,6 +113,7 @@ fn answer(source: &mut dyn Source, call: SourceCall) -> Answer {
         SourceCall::Throttle(size_limit, lease) => Answer::of(source.throttle(size_limit, lease)),
         SourceCall::Open(_)
         | SourceCall::IsLocked(_)
+        | SourceCall::Preview
         | SourceCall::Scan(_)
         | SourceCall::Rows(_) => out_of_order(),
     }

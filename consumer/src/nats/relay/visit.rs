@@ -129,7 +129,6 @@ impl Visit {
         });
         let states = states.collect();
         let mut places = lock(&self.places);
-        places.values().for_each(Place::keep_witness);
         for (ticket, position) in beat.acknowledged {
             if let Some(place) = places.get_mut(&ticket) {
                 place.acknowledge(position.0)?;

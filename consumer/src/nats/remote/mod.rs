@@ -8,4 +8,4 @@ mod source;
 
 pub(crate) use journal::{RemoteBacklog, RemoteJournal, RemoteSubscription};
 pub(crate) use reader::RemoteReader;
-pub(crate) use source::{inspect, open, refuse_same, start};
+pub(crate) use source::{inspect, open, preview, refuse_same, start};

@@ -21,7 +21,7 @@ pub(crate) struct RemoteReader {
     inlet: Option<Inlet>,
     definitions: Vec<Arc<Table>>,
     position: Position,
-    /// What the journal held at the start. Short of that, there is never nothing to read.
+    /// What the journal is known to hold. Short of that, there is never nothing to read.
     settled: Position,
     /// Not within one that the feed has before this reader's position.
     is_in_transaction: bool,
@@ -48,6 +48,10 @@ impl RemoteReader {
 
     pub fn position(&self) -> Position {
         self.position
+    }
+
+    pub fn count_on(&mut self, settled: Position) {
+        self.settled = self.settled.max(settled);
     }
 
     pub fn waits_at_prepare(&self) -> bool {

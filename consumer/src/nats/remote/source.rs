@@ -47,6 +47,12 @@ pub(crate) fn start(
     Ok(Box::new(source))
 }
 
+pub(crate) fn preview(url: &NatsUrl, stop: &Stop) -> Result<Option<Vec<Arc<Table>>>> {
+    let tables: Option<Vec<Definition>> =
+        Link::open(url, stop)?.call(Call::Source(SourceCall::Preview))?;
+    Ok(tables.map(|all| all.into_iter().map(|table| table.0).collect()))
+}
+
 /// Refuses a target that is the relay's source.
 pub(crate) fn refuse_same(url: &NatsUrl, target: &PostgresUrl, stop: &Stop) -> Result<()> {
     let link = Link::open(url, stop)?;
@@ -80,6 +86,8 @@ impl RemoteSource {
     }
 }
 
+// A method that is left to its default would silently answer for the relay.
+#[deny(clippy::missing_trait_methods)]
 impl Source for RemoteSource {
     fn name(&self) -> &str {
         &self.name
@@ -103,6 +111,14 @@ impl Source for RemoteSource {
 
     fn uncovered(&mut self) -> Result<Vec<(String, String)>> {
         self.call(SourceCall::Uncovered)
+    }
+
+    fn partitions(&mut self) -> Result<Vec<(String, String)>> {
+        self.call(SourceCall::Partitions)
+    }
+
+    fn withheld(&mut self) -> Result<Vec<(String, Vec<String>)>> {
+        self.call(SourceCall::Withheld)
     }
 
     fn unarmed(&mut self) -> Result<Vec<String>> {

@@ -84,6 +84,9 @@ fn an_nkey_logs_in_and_a_stream_has_one_relay_and_one_source() {
         &["4 MiB"],
     );
 
+    let mistaken = scratch.tapline(&format!("relay sqlite:shop.db {plain}?nkey={SEED}"));
+    assert!(!mistaken.refused(&["nkey file"]).stderr.contains(SEED));
+
     let mut first = relay(&scratch, &format!("sqlite:shop.db {url}"));
     let mut by_environment =
         scratch.tapline_command(&format!("replicate {plain} sqlite:copy.db --once"));
@@ -106,4 +109,23 @@ fn an_nkey_logs_in_and_a_stream_has_one_relay_and_one_source() {
         format!("relay sqlite:{} {url}", other.path("shop.db").display()),
         &["not this source's"],
     );
+}
+
+#[test]
+fn of_two_relays_that_start_together_one_stays() {
+    let (broker, scratch) = (Broker::start(""), Scratch::shop("WAL"));
+    broker.signal("STOP");
+    let arguments = format!("relay sqlite:shop.db nats://{}/shop", broker.server());
+    let mut relays =
+        [(); 2].map(|()| crate::support::Process::start(&mut scratch.tapline_command(&arguments)));
+    broker.signal("CONT");
+    let ended = crate::support::eventually(|| {
+        (relays.iter_mut().position(|it| !it.is_running())).ok_or_else(String::new)
+    });
+    relays[ended].wait().refused(&["another relay"]);
+    let once = format!(
+        "replicate nats://{}/shop sqlite:copy.db --once",
+        broker.server()
+    );
+    scratch.tapline(&once).succeeded();
 }

@@ -103,6 +103,8 @@ fn postgres_is_followed_with_its_sequences_and_is_not_its_own_target() {
     );
     let url = format!("nats://{}/shop", broker.server());
     let _relay = relay(&scratch, &format!("{} {url}", source.url()));
+    scratch.configure(&ONE_REQUEST.replace("sqlite:shop.db", &url));
+    scratch.tapline("validate").succeeded();
     let to =
         |target: String, rest: &str| scratch.tapline_command(&format!("{rest} {url} {target}"));
     Process::run(&mut to(source.url(), "replicate --replace"), "").refused(&["is the source"]);
@@ -120,4 +122,46 @@ fn postgres_is_followed_with_its_sequences_and_is_not_its_own_target() {
     scratch
         .tapline(&format!("capture remove {}", source.url()))
         .succeeded();
+}
+
+#[test]
+fn a_request_that_catches_up_under_load_misses_nothing_though_messages_are_late() {
+    // Small messages keep the reader waiting for the next.
+    let (broker, scratch) = (Broker::start("max_payload: 2KB"), Scratch::captured(TABLES));
+    let url = format!("nats://{}/shop", broker.server());
+    let _relay = relay(&scratch, &format!("sqlite:shop.db {url}"));
+    let memos = "tables = ['item']\n[requests.memos]\nsource = 'shop'\ntargets = ['copy']\ntables = ['memo']";
+    let mut controller = Controller::start(
+        &scratch,
+        &(ONE_REQUEST.replace("sqlite:shop.db", &url) + memos),
+    );
+    controller.wait_for("Replicating");
+    scratch.tapline("stop memos").succeeded();
+    scratch.write(&noise("memo", 200, 8).repeat(150));
+    std::thread::scope(|scope| {
+        scope.spawn(|| scratch.write(&noise("memo", 20, 8).repeat(600)));
+        scratch.tapline("start memos").succeeded();
+    });
+    controller.wait_until(|_| scratch.difference().is_ok());
+    assert!(!controller.log().contains("reloading"));
+}
+
+#[test]
+fn a_site_that_has_lost_its_place_while_the_relay_was_dead_reloads() {
+    let (broker, scratch) = (Broker::start(""), Scratch::captured(TABLES));
+    scratch
+        .tapline("journal set sqlite:shop.db --size-limit 8MiB")
+        .succeeded();
+    let url = format!("nats://{}/shop", broker.server());
+    let mut relayed = relay(&scratch, &format!("sqlite:shop.db {url}"));
+    let mut site = Replication::start_from(&scratch, &url);
+    for _ in 0..2 {
+        scratch.write(&noise("memo", 1, 10));
+        site.wait_until(|| scratch.difference());
+    }
+    relayed.kill();
+    scratch.write(&(noise("memo", 1, 500_000) + "DELETE FROM memo;").repeat(30));
+    let _relay = relay(&scratch, &format!("sqlite:shop.db {url}"));
+    site.wait_until(|| scratch.difference());
+    assert!(site.stop().reloads().contains(&"lost_place"));
 }
