@@ -109,6 +109,8 @@ pub struct Hints {
     pub create: crate::Create,
     /// The table is not made while the source's is empty.
     pub defer_empty: bool,
+    /// The table gets no initial state, so it may lack rows or have others.
+    pub changes_only: bool,
 }
 
 /// Columns that are left out, known by nothing that tells what they hold.
@@ -177,6 +179,13 @@ impl Schema {
             index.columns = shifted(&index.columns);
         }
         Some(schema)
+    }
+
+    /// As a request of this kind claims it.
+    pub(crate) fn for_kind(&self, kind: crate::Kind) -> Self {
+        let mut schema = self.clone();
+        schema.hints.changes_only = kind == crate::Kind::Changes && self.hints.role.is_mirror();
+        schema
     }
 
     /// Its name within its namespace. `name` has that as a prefix where it must, to be unique.

@@ -25,6 +25,8 @@ pub(crate) struct Parts {
     pub role: Role,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub left_out: Option<crate::LeftOut>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub changes_only: bool,
 }
 
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
@@ -71,6 +73,7 @@ impl Parts {
             columns: schema.columns.iter().map(ColumnPart::of).collect(),
             role: hints.role.clone(),
             left_out: hints.left_out.clone(),
+            changes_only: hints.changes_only,
         }
     }
 
@@ -135,6 +138,11 @@ impl Shape {
     /// Whether its key is a SQLite table's hidden rowid.
     pub fn has_rowid(&self) -> bool {
         self.parts().is_some_and(|parts| parts.rowid.is_some())
+    }
+
+    /// Whether a request for changes has fed it since its last load.
+    pub(crate) fn has_changes_only(&self) -> bool {
+        self.parts().is_some_and(|parts| parts.changes_only)
     }
 
     /// Whether a mapping or an exit has a say in its rows.

@@ -43,6 +43,8 @@ struct State {
     open_source: Option<Arc<OpenSource>>,
     /// Set while a session takes orders.
     journal: Option<Journal>,
+    /// Set from when an order ends a session until the next takes orders, or cannot.
+    is_renewing: bool,
     /// How many sessions have been attempted.
     attempts: u64,
     /// The last attempt that left the consumer waiting or ended it, and why.
@@ -198,7 +200,7 @@ impl Steering {
     fn comply(&self, state: MutexGuard<'_, State>) -> Result<()> {
         let attempts = state.attempts;
         let instead = |state: &State| match &state.trouble {
-            _ if state.journal.is_none() => Some(Ok(())),
+            _ if state.journal.is_none() && !state.is_renewing => Some(Ok(())),
             Some((attempt, error)) if *attempt > attempts => Some(Err(error.clone())),
             _ => None,
         };
@@ -301,7 +303,15 @@ impl Steering {
 
     pub(crate) fn end_run(&self, error: Option<&Error>) {
         error.inspect(|error| self.note_trouble(error));
-        self.change(|state| (state.open_source, state.wishes.has_failed) = (None, error.is_some()));
+        self.change(|state| {
+            (state.open_source, state.wishes.has_failed) = (None, error.is_some());
+            state.is_renewing = false;
+        });
+    }
+
+    /// Keeps a deploy waiting for the next session, since a request for changes begins only there.
+    pub(crate) fn renew(&self) {
+        self.lock().is_renewing = true;
     }
 
     pub(crate) fn begin_attempt(&self) {
@@ -311,12 +321,18 @@ impl Steering {
     /// Says whose readers to wake for an order, from before a session looks at the wishes until it
     /// has ended.
     pub(crate) fn set_journal(&self, journal: Option<&Journal>) {
-        self.change(|state| state.journal = journal.cloned());
+        self.change(|state| {
+            state.is_renewing &= journal.is_none();
+            state.journal = journal.cloned();
+        });
     }
 
     /// Fails the orders that were placed before the attempt in hand.
     pub(crate) fn note_trouble(&self, error: &Error) {
-        self.change(|state| state.trouble = Some((state.attempts, error.clone())));
+        self.change(|state| {
+            state.trouble = Some((state.attempts, error.clone()));
+            state.is_renewing = false;
+        });
     }
 }
 

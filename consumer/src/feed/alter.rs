@@ -39,6 +39,8 @@ impl Feed<'_> {
             let shape = &held.iter().find(|held| held.name == schema.name)?.shape;
             if *shape == schema.shape() {
                 continue;
+            } else if shape.has_changes_only() {
+                return None;
             }
             let steps = alterations(shape, schema)?;
             // Only a database locks a table to alter it. Under another host a writer may still have
@@ -118,7 +120,12 @@ impl Feed<'_> {
         let Some(held) = held.find(|held| held.current && held.name == schema.name) else {
             return Some(Ok(Setup::Replace(claim)));
         };
-        let new = held.shape.first_lack(&schema.shape())?;
+        let Some(new) = held.shape.first_lack(&schema.shape()) else {
+            // The target must remember that it can no longer be taken for exact.
+            let is_news = claim.schema.hints.changes_only && !held.shape.has_changes_only();
+            let fits = || alterations(&held.shape, schema).is_some_and(|steps| steps.is_empty());
+            return (is_news && fits()).then(|| Ok(Setup::Alter(claim, Vec::new())));
+        };
         let columns = claim.schema.columns.iter_mut();
         columns
             .filter(|column| column.default == Value::Unchanged)

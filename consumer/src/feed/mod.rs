@@ -420,7 +420,7 @@ impl<'a> Feed<'a> {
 
     fn claim(&self, index: usize, schema: &Schema) -> Claim {
         Claim {
-            schema: schema.clone(),
+            schema: schema.for_kind(self.tables.kind(index)),
             request: self.tables.mapper(index).request().name.clone(),
             source_table: self.tables.all[index].name.clone(),
             overwrite: self.may_overwrite(index),

@@ -1,5 +1,7 @@
 //! Carries out the operator's orders, between two transactions.
 
+use std::collections::HashSet;
+
 use tapline::Position;
 
 use super::Feed;
@@ -39,6 +41,7 @@ impl Feed<'_> {
         let (wishes, ticket) = self.session.steering.wishes();
         if let Some(requests) = &wishes.requests {
             if (self.offers_scan && are_rebuildable(requests)) != self.settings.is_rebuildable {
+                self.session.steering.renew();
                 return Ok(false);
             } else if !self.deploy(source, requests)? {
                 return Ok(true);
@@ -133,10 +136,15 @@ impl Feed<'_> {
         for request in requests {
             chosen.extend(self.tables_of(request)?);
         }
+        // A table's own name means no other, whatever its case and its characters.
+        let names = HashSet::<_>::from_iter(chosen.iter().map(|&it| &self.tables.all[it].name));
         let matches = |patterns: &[String], index: usize| {
             let table = &self.tables.all[index];
-            patterns.is_empty()
-                || table.source.is_some() && Selection::new(patterns).includes(&table.name)
+            let is_meant = |pattern: &[String]| match names.contains(&pattern[0]) {
+                true => pattern[0] == table.name,
+                false => Selection::new(pattern).includes(&table.name),
+            };
+            patterns.is_empty() || table.source.is_some() && patterns.chunks(1).any(is_meant)
         };
         for pattern in patterns.chunks(1) {
             if !chosen.iter().any(|&index| matches(pattern, index)) {

@@ -7,6 +7,7 @@ use tapline::{Position, Table};
 use super::Feed;
 use super::tables::{Followed, Halt, State};
 use crate::source::Source;
+use crate::target::HeldTable;
 use crate::{Kind, Reason, Result};
 
 /// Definitions that the source was found to have. No change may ever tell of them.
@@ -183,7 +184,8 @@ impl Feed<'_> {
 impl Followed {
     /// Why it must be loaded, given that the target does not hold it as it is defined.
     pub(super) fn reason_to_load(&self) -> Reason {
-        match self.is_current() && self.held.iter().all(|held| held.current) {
+        let is_exact = |held: &HeldTable| held.current && !held.shape.has_changes_only();
+        match self.is_current() && self.held.iter().all(is_exact) {
             true => Reason::Redefined,
             false => Reason::Stale,
         }

@@ -298,7 +298,19 @@ impl Tables {
             whole: self.whole,
             ..self.wishes(index)
         };
-        self.mapper(index).decoder(definition, wishes)
+        let (mapper, rowid) = (self.mapper(index), false);
+        let decoder = mapper.decoder(definition, wishes)?;
+        // A server keys a table that starts with no load by its declared key.
+        let is_first = self.all[index].held.is_empty() && !self.served(index).loads;
+        let has_other_key = |schema: &Schema| {
+            schema.hints.role.is_mirror()
+                && schema.without_rowid().is_some_and(|it| !it.key.is_empty())
+        };
+        match is_first && !self.abilities.one_writer && decoder.schemas().iter().any(has_other_key)
+        {
+            true => mapper.decoder(definition, Wishes { rowid, ..wishes }),
+            false => Ok(decoder),
+        }
     }
 
     fn wishes(&self, index: usize) -> Wishes {

@@ -178,7 +178,7 @@ impl<'a> Preflight<'a> {
                         .is_some_and(|held| self.goes_on(held, request.kind, schema, target));
                     if !is_held && !is_stopped {
                         claims.push(Claim {
-                            schema: schema.clone(),
+                            schema: schema.for_kind(request.kind),
                             request: request.name.clone(),
                             source_table: table.name.clone(),
                             overwrite: self.options.replace || request.create == Create::Replace,
@@ -222,6 +222,7 @@ impl<'a> Preflight<'a> {
             Kind::Copy => held.standing == Some(Standing::Copied),
             Kind::Changes => held.current || held.standing.is_some(),
             Kind::Synchronize if !is_kept_up || !self.offers_scan => is_kept_up,
+            Kind::Synchronize if held.shape.has_changes_only() => false,
             Kind::Synchronize => {
                 let keeps_rowid = wishes_of(&held.shape, target.abilities()).rowid;
                 let narrower = schema.without_rowid().filter(|_| !keeps_rowid);

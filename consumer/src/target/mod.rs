@@ -257,10 +257,18 @@ pub struct Claim {
     pub overwrite: bool,
 }
 
+impl Claim {
+    /// Whether a table of the user's is taken as it stands, neither refused nor emptied.
+    pub(crate) fn adopts(&self) -> bool {
+        self.schema.hints.changes_only && !self.overwrite
+    }
+}
+
 /// A change to a table as a whole.
 #[derive(Clone, Debug)]
 pub enum Setup {
-    /// Leaves the table empty, current and fit for the schema. For a source without scans.
+    /// Leaves the table current, fit for the schema, and empty unless the claim adopts it. For a
+    /// table that is never loaded.
     Replace(Claim),
     /// Makes the table fit the schema by these steps, and keeps its rows.
     Alter(Claim, Vec<Alteration>),

@@ -41,6 +41,25 @@ pub(super) fn occupied(table: &str, feeder: Option<&str>) -> Error {
         .with_next_step("pass --replace to overwrite its rows, or leave it out with --tables")
 }
 
+/// Nothing tells whether rows that the user has put there have the source's rowids.
+pub(super) fn lacks_rowids(table: &str) -> Error {
+    let message = format!(
+        "the target's table {table:?} holds rows of yours, which changes cannot be applied to: \
+         they name their rows by the source's rowids"
+    );
+    Error::new(ErrorKind::Mismatch, message).with_next_step(
+        "empty it and have a request of the kind \"copy\" fill it, or use \"synchronize\"",
+    )
+}
+
+pub(super) fn other_format(found: &str, known: &str) -> Error {
+    let message = format!(
+        "tapline's tables in the target have format {found}, and this version knows {known}"
+    );
+    Error::new(ErrorKind::Target, message)
+        .with_next_step("use the version of tapline that made them")
+}
+
 /// Refuses to make a table where the request says never to.
 pub(super) fn check_may_create(schema: &Schema) -> Result<()> {
     if schema.hints.create != Create::Never {

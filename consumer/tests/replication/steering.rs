@@ -237,6 +237,27 @@ fn a_copy_is_made_once_and_holds_no_place_in_the_journal() {
 }
 
 #[test]
+fn changes_begin_before_their_deploy_returns_and_are_loaded_for_a_synchronize() {
+    let (rig, steering) = two_requests(Rig::with_scans(), Kind::Copy);
+    rig.once();
+    write(&rig, 1);
+    let running = rig.follow();
+    assert!(steering.drain(LONG));
+    let deploy = |kind| {
+        let requests = [rig.options.requests[0].clone(), request("b", kind, &["b"])];
+        steering.set_requests(&requests).unwrap();
+    };
+    deploy(Kind::Changes);
+    write(&rig, 2);
+    assert!(steering.drain(LONG));
+    assert_eq!(ids(&rig, "b"), [0, 2]);
+    deploy(Kind::Synchronize);
+    assert!(steering.drain(LONG));
+    assert_eq!(ids(&rig, "b"), [0, 1, 2]);
+    assert_eq!(loads(&running.stop()), [("b", Reason::Stale)]);
+}
+
+#[test]
 fn changes_are_followed_from_their_first_start_and_a_gap_is_told() {
     for rig in [Rig::with_scans(), Rig::without_scans()] {
         let (rig, steering) = two_requests(rig, Kind::Changes);

@@ -8,8 +8,31 @@ use crate::{image, on_both_servers};
 
 on_both_servers!(
     a_table_keeps_its_own_position_through_migrations_and_cuts,
-    a_load_outlasts_a_lock_and_a_widening_in_another_table
+    a_load_outlasts_a_lock_and_a_widening_in_another_table,
+    changes_go_on_from_the_rows_that_the_user_has_put_there
 );
+
+fn changes_go_on_from_the_rows_that_the_user_has_put_there(kind: Kind) {
+    let filled = "CREATE TABLE item(id INTEGER PRIMARY KEY, n INT); INSERT INTO item VALUES (1, 1), (2, 2);
+        CREATE TABLE word(w VARCHAR(9) PRIMARY KEY, n INT); INSERT INTO word VALUES ('a', 1), ('b', 2)";
+    let mut rig = Rig::new(
+        kind,
+        &format!("{filled}; CREATE TABLE made(w TEXT PRIMARY KEY)"),
+    );
+    rig.target.client().execute(filled);
+    rig.options.requests = vec![Request {
+        kind: RequestKind::Changes,
+        ..Request::default()
+    }];
+    let running = rig.follow();
+    rig.source.migrate(
+        "DELETE FROM item WHERE id = 1; INSERT INTO item VALUES (3, 3);
+         UPDATE word SET n = 7 WHERE w = 'a'; INSERT INTO made VALUES ('new')",
+    );
+    assert!(rig.options.steering.drain(PATIENCE));
+    running.stop();
+    rig.assert_equal(&["item", "word", "made"]);
+}
 
 fn a_table_keeps_its_own_position_through_migrations_and_cuts(kind: Kind) {
     let mut rig = Rig::new(

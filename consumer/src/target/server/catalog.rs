@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::dialect::{Existing, Listed, Place, Server, padded};
 use super::session::{Deferred, Session};
 use crate::connect::random_name;
-use crate::target::owner::{overtaken, unreadable_position};
+use crate::target::owner::{other_format, overtaken, unreadable_position};
 use crate::target::{Checkpoint, HeldTable, Holdings, Standing};
 use crate::{Error, ErrorKind, Result, Shape};
 
@@ -126,12 +126,7 @@ impl<S: Server> Session<S> {
             .server
             .query(&self.sql("SELECT format FROM {sources}"), &[])?;
         if let Some(other) = formats.iter().find(|row| row[0] != FORMAT) {
-            let message = format!(
-                "tapline's tables in the target have format {}, and this version knows {FORMAT}",
-                other[0]
-            );
-            return Err(Error::new(ErrorKind::Target, message)
-                .with_next_step("use the version of tapline that made them"));
+            return Err(other_format(&other[0], FORMAT));
         }
         let all = self.sql(
             "SELECT id, url, journal, position, token, commit_time, generation FROM {sources}",

@@ -10,7 +10,7 @@ use super::session::Session;
 use super::spelling;
 use crate::derived::refusal_to_empty;
 use crate::target::form::Form;
-use crate::target::owner::{check_may_create, occupied};
+use crate::target::owner::{check_may_create, lacks_rowids, occupied};
 use crate::target::{Claim, Destination};
 use crate::{ColumnType, Create, Error, ErrorKind, Result, Schema, Value};
 
@@ -237,8 +237,12 @@ impl<S: Server> Session<S> {
                 let url = url.as_deref().unwrap_or("a source that it has forgotten");
                 return Err(occupied(name, Some(url)));
             }
-            if self.has_rows(&place)? {
-                return Err(occupied(name, None));
+            let needs_rowids = schema.without_rowid().is_some_and(|it| it.key.is_empty());
+            if (!claim.adopts() || needs_rowids) && self.has_rows(&place)? {
+                return Err(match claim.adopts() {
+                    true => lacks_rowids(name),
+                    false => occupied(name, None),
+                });
             }
         }
         let mut refit = None;

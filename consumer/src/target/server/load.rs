@@ -220,6 +220,7 @@ impl<S: Server> Session<S> {
             Verdict::Refit(existing, old) => {
                 self.can_keep_own(claim, &schema, &place, existing, Some(old))?
             }
+            Verdict::Fill(..) if claim.adopts() => true,
             Verdict::Fill(existing, ..) => {
                 self.can_keep_own(claim, &schema, &place, existing, None)?
             }
@@ -260,7 +261,10 @@ impl<S: Server> Session<S> {
             (Verdict::Fill(_, _, refit), _, false) => {
                 refit.map_or(Ok(()), |refit| self.refit(&place, &refit, None))?;
                 record.mark = self.server.mark(&place)?;
-                self.refill(&stage.place, &place, &layout, keeps_own)?;
+                match claim.adopts() {
+                    true => self.drop_table(&stage.place)?,
+                    false => self.refill(&stage.place, &place, &layout, keeps_own)?,
+                }
             }
             _ => return Err(tables_changed()),
         }

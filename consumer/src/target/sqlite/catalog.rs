@@ -4,16 +4,19 @@ use rusqlite::{Connection, OptionalExtension, params};
 
 use crate::schema::quoted;
 pub(super) use crate::target::owner::Identity;
-use crate::target::owner::{overtaken, unreadable_position};
+use crate::target::owner::{other_format, overtaken, unreadable_position};
 use crate::target::{Checkpoint, Claim, HeldTable, Holdings, Stand, Standing};
 use crate::{Error, ErrorKind, Result, Shape, Storage};
+
+/// The layout of these tables. A consumer refuses any other.
+const FORMAT: &str = "1";
 
 /// `_tapline_rowids` is stored as the tables that are keyed by their rowid are. Its one row has
 /// rowid 2, so whatever renumbers their rows, such as a dump and its restore, makes that 1.
 const TABLES: &str = "
     CREATE TABLE IF NOT EXISTS _tapline_sources (
-        id INTEGER PRIMARY KEY, url TEXT NOT NULL, journal TEXT, position TEXT, token INTEGER,
-        commit_time INTEGER, syncs INTEGER NOT NULL DEFAULT 0);
+        id INTEGER PRIMARY KEY, format TEXT NOT NULL, url TEXT NOT NULL, journal TEXT,
+        position TEXT, token INTEGER, commit_time INTEGER, syncs INTEGER NOT NULL DEFAULT 0);
     CREATE TABLE IF NOT EXISTS _tapline_tables (
         name TEXT PRIMARY KEY COLLATE NOCASE, source INTEGER NOT NULL, source_table TEXT NOT NULL,
         is_current INTEGER NOT NULL, created INTEGER NOT NULL, by_rowid INTEGER NOT NULL,
@@ -64,6 +67,11 @@ pub(super) fn find(
     connection: &Connection,
     source: &Identity,
 ) -> Result<Option<(i64, Option<Checkpoint>)>> {
+    let other = "SELECT format FROM _tapline_sources WHERE format <> ?1";
+    let other = connection.query_row(other, [FORMAT], |row| row.get::<_, String>(0));
+    if let Some(other) = other.optional()? {
+        return Err(other_format(&other, FORMAT));
+    }
     let mut statement = connection.prepare_cached(
         "SELECT id, journal, position, token, url, commit_time FROM _tapline_sources
          WHERE journal = ?1 OR url = ?2 ORDER BY journal = ?1 DESC, url = ?2 DESC, id DESC",
@@ -146,10 +154,10 @@ pub(super) fn holdings(
 pub(super) fn enter(connection: &Connection, source: &Identity) -> Result<()> {
     if find(connection, source)?.is_none() {
         // An id is not used again while tables still name it.
-        let insert = "INSERT INTO _tapline_sources (id, url) VALUES (1 + max(
+        let insert = "INSERT INTO _tapline_sources (id, url, format) VALUES (1 + max(
             (SELECT ifnull(max(id), 0) FROM _tapline_sources),
-            (SELECT ifnull(max(source), 0) FROM _tapline_tables)), ?1)";
-        connection.execute(insert, [&source.url])?;
+            (SELECT ifnull(max(source), 0) FROM _tapline_tables)), ?1, ?2)";
+        connection.execute(insert, [source.url.as_str(), FORMAT])?;
     }
     Ok(())
 }

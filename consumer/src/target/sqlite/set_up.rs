@@ -12,9 +12,9 @@ use super::own_columns::{OwnColumns, refuse_taken};
 use super::values::{bind, stored};
 use crate::derived::refusal_to_empty;
 use crate::schema::quoted;
-use crate::target::owner::{check_may_create, occupied};
+use crate::target::owner::{check_may_create, lacks_rowids, occupied};
 use crate::target::{Alteration, Claim, Setup};
-use crate::{Create, Error, ErrorKind, Result, Schema};
+use crate::{Create, Error, ErrorKind, Result, Schema, Storage};
 
 /// SQLite's limit, as most programs that will read the target are built.
 const MAX_COLUMNS: usize = 2000;
@@ -32,7 +32,11 @@ const RESERVED_PREFIXES: [&str; 6] = [
 enum Verdict {
     Create,
     Recreate,
-    Empty { created: bool },
+    Empty {
+        created: bool,
+    },
+    /// It is the user's, and keeps its rows.
+    Adopt,
 }
 
 pub(super) fn check(
@@ -73,12 +77,15 @@ pub(super) fn replace(
     let schema = &claim.schema;
     check_schema(schema)?;
     let verdict = judge(connection, Some(source_id), claim)?;
+    if matches!(verdict, Verdict::Adopt) {
+        return finish(connection, source_id, claim, false, false);
+    }
     let own_columns = OwnColumns::set_aside(connection, claim)?;
     drop_key_index(connection, schema)?;
     match verdict {
         Verdict::Create => connection.execute_batch(&bare_table(schema))?,
         Verdict::Recreate => recreate(connection, schema, &own_columns)?,
-        Verdict::Empty { .. } => empty(connection, &schema.name)?,
+        Verdict::Empty { .. } | Verdict::Adopt => empty(connection, &schema.name)?,
     }
     let created = !matches!(verdict, Verdict::Empty { created: false });
     fill(created)?;
@@ -209,7 +216,13 @@ fn judge(connection: &Connection, source_id: Option<i64>, claim: &Claim) -> Resu
         _ if claim.overwrite => {}
         Some(owner) if Some(owner.source_id) == source_id => {}
         Some(owner) => return Err(occupied(name, Some(&owner.url))),
-        None if existing.has_rows(connection)? => return Err(occupied(name, None)),
+        None if claim.adopts() && schema.hints.sqlite != Some(Storage::HiddenRowid) => {}
+        None if existing.has_rows(connection)? => {
+            return Err(match claim.adopts() {
+                true => lacks_rowids(name),
+                false => occupied(name, None),
+            });
+        }
         None => {}
     }
     Ok(match (owner.filter(|o| o.created), existing.fit(schema)) {
@@ -218,6 +231,7 @@ fn judge(connection: &Connection, source_id: Option<i64>, claim: &Claim) -> Resu
         }
         (Some(_), _) => Verdict::Recreate,
         (None, _) if claim.overwrite && schema.hints.create == Create::Replace => Verdict::Recreate,
+        (None, Ok(_)) if claim.adopts() => Verdict::Adopt,
         (None, Ok(_)) => Verdict::Empty { created: false },
         (None, Err(_)) if claim.overwrite && schema.hints.create != Create::Never => {
             Verdict::Recreate
