@@ -67,6 +67,7 @@ struct Details {
     is_of_a_lock: bool,
     stage: Option<crate::Stage>,
     setting: Option<Setting>,
+    table: Option<String>,
 }
 
 impl Error {
@@ -80,6 +81,7 @@ impl Error {
             is_of_a_lock: false,
             stage: None,
             setting: None,
+            table: None,
         }))
     }
 
@@ -120,6 +122,16 @@ impl Error {
     /// The setting that is at fault, if one is.
     pub fn setting(&self) -> Option<&Setting> {
         self.0.setting.as_ref()
+    }
+
+    pub(crate) fn of_table(mut self, table: &str) -> Self {
+        self.0.table = Some(table.to_owned());
+        self
+    }
+
+    /// The target table that did not take a row, if that is the fault.
+    pub fn table(&self) -> Option<&str> {
+        self.0.table.as_deref()
     }
 
     /// Appends where it happened.

@@ -9,6 +9,15 @@ use crate::config::Key;
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
+/// The ways in which a consumer advises `--replace`, the longer before the shorter.
+const REPLACE_PHRASES: [&str; 5] = [
+    "pass --replace to reload it",
+    "run this again with --replace",
+    "run this with --replace",
+    "this with --replace",
+    "pass --replace",
+];
+
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Failure {
     pub kind: Kind,
@@ -17,6 +26,9 @@ pub struct Failure {
     /// What else was found by the same check.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub others: Vec<Failure>,
+    /// The target table that is at fault.
+    #[serde(skip)]
+    pub table: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
@@ -39,6 +51,7 @@ impl Failure {
             kind,
             message: message.into(),
             next_step: None,
+            table: None,
             others: Vec::new(),
         }
     }
@@ -87,11 +100,17 @@ impl Failure {
             Kind::Consumer(ErrorKind::SourceRewound) => {
                 format!("save what you need from the target, then: {reload}")
             }
-            Kind::Consumer(ErrorKind::Mismatch) if advice.contains("--replace") => {
-                advice.replace("--replace", "create = \"replace\"")
+            Kind::Consumer(ErrorKind::Gap) if advice.contains("a new slot") => format!(
+                "save what you need from the target, give the source's URL to tapline capture \
+                 remove, then: {reload}"
+            ),
+            Kind::Consumer(ErrorKind::Mismatch) if advice.contains("pass --replace") => {
+                advice.replace("pass --replace", "set create = \"replace\"")
             }
             _ if advice.is_empty() => return self,
-            _ => advice.replace("--replace", &format!("`{reload}`")),
+            _ => (REPLACE_PHRASES.iter()).fold(advice.to_owned(), |advice, phrase| {
+                advice.replace(phrase, &format!("run `{reload}`"))
+            }),
         };
         self.with_next_step(advice.replace("--tables", "`tables`"))
     }
@@ -128,6 +147,7 @@ impl From<tapline_consumer::Error> for Failure {
             kind: Kind::Consumer(error.kind()),
             message: error.to_string(),
             next_step: next_step.map(str::to_owned),
+            table: error.table().map(str::to_owned),
             others: Vec::new(),
         }
     }

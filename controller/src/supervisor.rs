@@ -7,14 +7,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use tapline_consumer::{
-    Event, Link, Options, Outcome, Progress, Request, SourceUrl, Steering, Stop, TableReport,
-    TargetUrl, replicate,
+    ErrorKind, Event, Link, Options, Outcome, Progress, Request, SourceUrl, Steering, Stop,
+    TableReport, TargetUrl, replicate,
 };
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
 use crate::config::{Job, Key};
+use crate::console::shell_word;
 use crate::failure::{Failure, Kind, Result};
 use crate::signals::blocking;
 
@@ -38,6 +39,7 @@ pub struct Consumer {
     pub steering: Steering,
     pub started: SystemTime,
     options: Mutex<Options>,
+    obstacle: Option<String>,
     condition: Arc<Mutex<Condition>>,
     /// Its tables by the last deploy, until it reports them itself.
     expected: Mutex<Vec<TableReport>>,
@@ -85,6 +87,7 @@ impl Consumer {
                 parallel: job.target.parallel,
                 ..options
             }),
+            obstacle: job.obstacle,
             condition,
             expected: Mutex::default(),
             supervision: Mutex::default(),
@@ -122,6 +125,9 @@ impl Consumer {
 
     /// Runs it until it ends. A panic is one more failure.
     pub async fn run(self: &Arc<Self>, stop: &Stop) -> Result<Outcome> {
+        if let Some(obstacle) = &self.obstacle {
+            return Err(Failure::invalid(obstacle));
+        }
         let (this, stop, options) = (self.clone(), stop.clone(), lock(&self.options).clone());
         let run = tokio::spawn(async move {
             replicate(&this.source, &this.target, &options, &this.progress, &stop).await
@@ -243,7 +249,23 @@ impl Consumer {
         }
     }
 
-    fn note(&self, failure: Failure) {
+    fn note(&self, mut failure: Failure) {
+        let is_it = |it: &TableReport| {
+            failure
+                .table
+                .iter()
+                .any(|name| it.target_tables.contains(name))
+        };
+        if failure.kind == Kind::Consumer(ErrorKind::RowMissing)
+            && let Some(table) = self.tables().into_iter().find(is_it)
+        {
+            let (request, target) = (&table.request, &self.key.target);
+            let table = shell_word(&table.source_table);
+            failure = failure.with_next_step(format!(
+                "tapline verify --request {request} --repair, or tapline reload {request} {table} \
+                 --target {target}"
+            ));
+        }
         let mut condition = lock(&self.condition);
         condition.failure = Some(failure.for_controller(&self.key));
         condition.failures += 1;
@@ -309,6 +331,7 @@ mod tests {
                 parallel: None,
             },
             requests: vec![Request::default()],
+            obstacle: None,
         };
         let (has_panicked, caught_up) = (AtomicBool::new(false), Stop::default());
         let its_end = caught_up.clone();

@@ -363,5 +363,7 @@ pub(crate) fn name_row(error: Error, set: &Set<'_>, transaction: Option<Position
         "cannot {verb} {:?} ({key}) for {place}: {error}",
         schema.name
     );
-    Error::new(error.kind(), message).with_next_step(error.next_step().unwrap_or(next_step))
+    Error::new(error.kind(), message)
+        .with_next_step(error.next_step().unwrap_or(next_step))
+        .of_table(&schema.name)
 }

@@ -53,6 +53,7 @@ pub async fn run(arguments: Arguments, console: &Console, stop: &Stop) -> Result
         TargetUrl::Sqlite(copy_path),
     );
     let job = Job {
+        obstacle: None,
         source: source.clone(),
         target: Target {
             url: target.clone(),

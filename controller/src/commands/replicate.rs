@@ -1,4 +1,4 @@
-//! `tapline replicate`: the controller, with a configuration of one request.
+//! `tapline replicate`: the controller's consumer, with one request and no state folder.
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -66,6 +66,7 @@ pub async fn run(arguments: Arguments, console: &Console, stop: &Stop) -> Result
         ..Options::default()
     };
     let job = Job {
+        obstacle: None,
         source: source.parse()?,
         target: Target {
             url: target.parse()?,

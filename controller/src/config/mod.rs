@@ -5,6 +5,7 @@ mod endpoint;
 mod file;
 mod problem;
 pub mod remote;
+mod unread;
 mod values;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -22,6 +23,7 @@ pub use document::Document;
 pub use endpoint::{Endpoint, real_path};
 use file::{File, Named, RequestSection};
 pub use problem::{Problem, shown, suggestion};
+use unread::Unread;
 pub use values::{Interval, Secret};
 
 const STATISTICS_INTERVAL: Duration = Duration::from_secs(30);
@@ -40,6 +42,8 @@ pub struct Config {
     pub sources: BTreeMap<String, SourceUrl>,
     pub targets: BTreeMap<String, Target>,
     pub requests: BTreeMap<String, Route>,
+    /// By section, what [`Config::resume`] could not read.
+    pub unread: BTreeMap<String, Failure>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -69,17 +73,42 @@ pub struct Job {
     pub source: SourceUrl,
     pub target: Target,
     pub requests: Vec<Request>,
+    /// Why it must not connect: a secret of its source or its target cannot be read.
+    pub obstacle: Option<String>,
 }
+
+/// The URLs that sources and targets had at the deploy, by section, with no passwords.
+pub type StandIns = HashMap<String, String>;
 
 impl Config {
     /// Reads the secrets too. Relative paths start from `folder`.
     pub fn new(document: Document, folder: &Path) -> Result<Self> {
-        let config = Self::resolve(parse(&document)?, folder);
-        let config = config.map_err(|problem| document.explain(problem))?;
-        Ok(Self { document, ..config })
+        Self::read(document, folder, None)
     }
 
-    fn resolve(file: File, folder: &Path) -> std::result::Result<Self, Problem> {
+    /// For one that is deployed. A secret that cannot be read holds up only those that need it.
+    pub fn resume(document: Document, folder: &Path, stand_ins: &StandIns) -> Result<Self> {
+        Self::read(document, folder, Some(stand_ins))
+    }
+
+    fn read(document: Document, folder: &Path, stand_ins: Option<&StandIns>) -> Result<Self> {
+        let mut unread = Unread::new(stand_ins);
+        let config = Self::resolve(parse(&document)?, folder, &mut unread);
+        let config = config.map_err(|problem| document.explain(problem))?;
+        let explained = |(section, problem)| (section, document.explain(problem));
+        let unread = unread.problems.into_iter().map(explained).collect();
+        Ok(Self {
+            document,
+            unread,
+            ..config
+        })
+    }
+
+    fn resolve(
+        file: File,
+        folder: &Path,
+        unread: &mut Unread<'_>,
+    ) -> std::result::Result<Self, Problem> {
         let mut config = Self {
             statistics_interval: statistics_interval(file.controller.statistics_interval)?,
             http: file.http,
@@ -92,20 +121,30 @@ impl Config {
         }
         config.http.check(folder)?;
         config.monitor.check()?;
-        for section in file.alerts {
+        for (index, section) in file.alerts.into_iter().enumerate() {
             let (span, mut receiver) = (section.span(), section.into_inner());
-            receiver.check(span, folder)?;
-            config.alerts.push(receiver);
+            match receiver.check(span, folder) {
+                Ok(()) => config.alerts.push(receiver),
+                Err(problem) => unread.excuse(format!("alerts.{index}"), problem)?,
+            }
         }
         let mut seen = HashMap::new();
         for (name, section) in named(file.sources)? {
-            let url = endpoint::resolve(&section.url, section.password.as_ref(), folder)?;
+            let (url, password) = (&section.url, section.password.as_ref());
+            let Some(url) = unread.endpoint(format!("sources.{name}"), url, password, folder)?
+            else {
+                continue;
+            };
             refuse_twin(&mut seen, &name, &url, &section.url)?;
             config.sources.insert(name, url);
         }
         seen.clear();
         for (name, section) in named(file.targets)? {
-            let url = endpoint::resolve(&section.url, section.password.as_ref(), folder)?;
+            let (url, password) = (&section.url, section.password.as_ref());
+            let Some(url) = unread.endpoint(format!("targets.{name}"), url, password, folder)?
+            else {
+                continue;
+            };
             refuse_twin(&mut seen, &name, &url, &section.url)?;
             if url == TargetUrl::StandardOutput {
                 let message = "a controller's standard output is its log, so it takes no events";
@@ -187,6 +226,8 @@ impl Config {
                     source: self.sources[&key.source].clone(),
                     target: self.targets[&key.target].clone(),
                     requests: Vec::new(),
+                    obstacle: (key.sections().iter())
+                        .find_map(|section| Some(self.unread.get(section)?.to_string())),
                 });
                 job.requests.push(match job.target.url.takes_events() {
                     true => route.request.for_events(),
@@ -224,7 +265,8 @@ impl Config {
 impl Job {
     /// Whether one consumer can go from the other job to this one without a restart.
     pub fn connects_as(&self, other: &Self) -> bool {
-        (&self.source, &self.target) == (&other.source, &other.target)
+        (&self.source, &self.target, &self.obstacle)
+            == (&other.source, &other.target, &other.obstacle)
     }
 }
 
@@ -234,6 +276,16 @@ impl Route {
             source: self.source.clone(),
             target: target.clone(),
         })
+    }
+}
+
+impl Key {
+    /// Those of its source and its target.
+    pub fn sections(&self) -> [String; 2] {
+        [
+            format!("sources.{}", self.source),
+            format!("targets.{}", self.target),
+        ]
     }
 }
 

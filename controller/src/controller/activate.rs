@@ -11,21 +11,42 @@ use crate::failure::Failure;
 use crate::supervisor::{Consumer, each};
 
 impl Controller {
-    /// Runs the configuration that is saved, if there is one. If it cannot be resolved, as for want
-    /// of a secret, the controller stays up, so that a deploy can mend it.
+    /// Runs the configuration that is saved, if there is one. If it cannot be resolved, the
+    /// controller stays up, so that a deploy can mend it.
     pub async fn resume(&self) {
         let _turn = self.0.turn.lock().await;
         self.try_resuming().await;
     }
 
+    /// Starts what has been waiting for a secret, and leaves alone what runs.
     pub(super) async fn try_resuming(&self) {
-        let Some(mut document) = self.active().saved.config.clone() else {
+        let active = self.active();
+        let lacks_some = active
+            .config
+            .as_ref()
+            .is_none_or(|it| !it.unread.is_empty());
+        let Some(mut document) = active.saved.config.as_ref().filter(|_| lacks_some).cloned()
+        else {
             return;
         };
         document.name += " (as deployed)";
-        match Config::new(document, &self.0.folder) {
-            Ok(config) => drop(self.activate(Arc::new(config)).await),
-            Err(failure) => self.fail_deploy(&failure),
+        let places = active.saved.consumers.iter().map(|it| &it.place);
+        let stand_ins = places.flat_map(|it| {
+            (it.key.sections().into_iter()).zip([it.source.clone(), it.name.clone()])
+        });
+        let config = match Config::resume(document, &self.0.folder, &stand_ins.collect()) {
+            Ok(config) => Arc::new(config),
+            Err(failure) => return self.fail_deploy(&failure),
+        };
+        let is_better = active.config.as_ref().is_none_or(|old| {
+            config.unread.len() < old.unread.len()
+                && config.unread.keys().all(|it| old.unread.contains_key(it))
+        });
+        if is_better {
+            self.activate(config.clone()).await;
+            if let Err(failure) = Failure::of_all(config.unread.values().cloned()) {
+                self.fail_deploy(&failure);
+            }
         }
     }
 

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use tapline_consumer::Phase;
+
 use super::store::{KnownTable, Place, Saved, SavedConsumer};
 use super::{Active, Controller};
 use crate::command::{DrainTimeout, Origin, Reply};
@@ -143,6 +145,10 @@ impl Controller {
             let condition = consumer.condition();
             let kept = new.filter(|new| new.connects_as(&old));
             let is_stuck = condition.is_held || condition.failure.is_some();
+            let mut behind = consumer.tables();
+            behind.retain(|it| {
+                it.phase == Phase::Offline && it.position.is_some() && !it.is_catching_up
+            });
             let mut names = Vec::new();
             for request in &old.requests {
                 let name = &request.name;
@@ -150,6 +156,14 @@ impl Controller {
                 if kept.is_some_and(|kept| kept.requests.contains(request)) {
                     continue;
                 } else if !is_stuck && !condition.stopped.contains(name) {
+                    // A drain passes over it, and its queue would go with the request.
+                    if let Some(table) = behind.iter().find(|it| !stays && it.request == *name) {
+                        let table = &table.source_table;
+                        return Err(undrained(format!(
+                            "{table:?} of {name:?} is offline in {}",
+                            key.target
+                        )));
+                    }
                     names.push(name.clone());
                 } else if stays {
                     // This deploy may be the cure, and the queue outlasts it.

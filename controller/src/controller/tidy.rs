@@ -26,9 +26,7 @@ impl Controller {
             let Ok(_turn) = self.0.turn.try_lock() else {
                 continue;
             };
-            if self.config().is_none() {
-                self.try_resuming().await;
-            }
+            self.try_resuming().await;
             for consumer in self.consumers().iter().filter(|it| it.is_connected()) {
                 // It is tried again, and the status tells why the consumer is in trouble.
                 let _ = self.deliver_discards(consumer).await;

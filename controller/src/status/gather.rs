@@ -31,13 +31,18 @@ pub fn gather(controller: &Controller, path: &Path, started: SystemTime) -> Stat
     }
     let mut consumers = Vec::new();
     for (key, consumer) in &active.consumers {
-        let mut standing = Standing::of(consumer);
+        let (mut standing, failure) = (Standing::of(consumer), consumer.condition().failure);
         for (table, own_state) in std::mem::take(&mut standing.tables) {
             if let Some(request) = requests.get_mut(&table.request) {
                 let is_discarded = saved.discarded(key).any(|it| *it == table.request);
                 let mut table = table_status(table, &key.target, standing.shown(own_state));
                 (table.messages).extend(is_discarded.then(|| DISCARDED.to_owned()));
-                table.warned |= is_discarded;
+                let is_at_fault = |name: &String| table.target_tables.contains(name);
+                let fault = failure
+                    .as_ref()
+                    .filter(|it| it.table.iter().any(is_at_fault));
+                table.messages.extend(fault.map(ToString::to_string));
+                table.warned |= is_discarded || fault.is_some();
                 request.tables.push(table);
             }
         }

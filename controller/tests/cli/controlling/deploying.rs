@@ -165,7 +165,12 @@ fn a_server_is_waited_for_and_its_password_is_never_stored_or_shown() {
         );
     }
     controller.stop();
-    let status = run(false).status();
+    scratch.write("INSERT INTO item VALUES (3, 'later')");
+    let status = run(false).wait_until(|it| consumer(it, "shop", "copy")["state"] == "Replicating");
+    assert_mentions(
+        &consumer(&status, "shop", "server")["messages"].to_string(),
+        &["SECRET"],
+    );
     assert_eq!(status["state"], "Deploy Failed");
     assert_mentions(&status["messages"].to_string(), &["SECRET", "is not set"]);
 }
@@ -185,9 +190,16 @@ fn a_postgresql_source_is_captured_by_a_run_and_not_by_validate() {
 
     let mut controller = Controller::start(&scratch, &config);
     controller.wait_for("Replicating");
+    scratch.tapline("stop all").succeeded();
     source.execute("INSERT INTO item VALUES (2)");
+    controller.process.kill();
+    let controller = Controller::start(&scratch, &config);
+    assert_eq!(ids(&scratch, "copy.item"), "1");
+    scratch.tapline("start all").succeeded();
+    source.execute("INSERT INTO item VALUES (3)");
     controller.deploy("# Nothing.", "").succeeded();
-    assert_eq!(ids(&scratch, "copy.item"), "1,2");
+    assert_eq!(ids(&scratch, "copy.item"), "1,2,3");
+    assert!(!controller.log().contains("Initial State"));
     assert_eq!(
         scratch.check(&source.url())["journal"]["consumers"],
         json!([])
@@ -195,4 +207,51 @@ fn a_postgresql_source_is_captured_by_a_run_and_not_by_validate() {
     scratch
         .tapline(&format!("capture remove {}", source.url()))
         .succeeded();
+}
+
+#[test]
+fn a_secret_that_is_missing_at_a_restart_holds_up_only_its_own_consumers() {
+    let scratch = network();
+    let config = NETWORK.replace("\"sqlite:west.db\"", "{ file = \"west.url\" }");
+    let provide = || std::fs::write(scratch.path("west.url"), "sqlite:west.db").unwrap();
+    provide();
+    let mut controller = Controller::start(&scratch, &config);
+    controller.wait_for("Replicating");
+    controller.stop();
+    std::fs::remove_file(scratch.path("west.url")).unwrap();
+    add_rows(&scratch, 2);
+
+    let mut controller = Controller::start(&scratch, &config);
+    wait_for_ids(&scratch, &["east.item", "east.bin"], "1,2");
+    let before = controller.wait_for("Deploy Failed");
+    assert_mentions(
+        &consumer(&before, "shop", "west")["messages"].to_string(),
+        &["west.url"],
+    );
+    assert_eq!(ids(&scratch, "west.item"), "1");
+    provide();
+    wait_for_ids(&scratch, &["west.item"], "1,2");
+    let after = controller.wait_for("Replicating");
+    let started = |status| &consumer(status, "shop", "east")["started"];
+    assert_eq!(started(&before), started(&after));
+    assert!(!controller.log().contains("Initial State"));
+}
+
+#[test]
+fn a_request_is_not_removed_while_an_offline_table_has_a_queue() {
+    let scratch = network();
+    let config = format!("{NETWORK}on_error = \"table-offline\"");
+    let mut controller = Controller::start(&scratch, &config);
+    controller.wait_for("Replicating");
+    scratch.plain_sql("east.db", "CREATE UNIQUE INDEX once ON bin (name)");
+    super::write(&scratch, "depot.db", "INSERT INTO bin VALUES (2, 'first')");
+    controller.wait_for_request("stock", "Replication offline");
+    let (without_stock, _) = config.split_once("[requests.stock]").unwrap();
+    controller
+        .deploy(without_stock, "")
+        .refused(&["not drained", "\"bin\""]);
+    scratch.plain_sql("east.db", "DROP INDEX once");
+    scratch.tapline("start stock").succeeded();
+    controller.deploy(without_stock, "").succeeded();
+    assert_eq!(ids(&scratch, "east.bin"), "1,2");
 }

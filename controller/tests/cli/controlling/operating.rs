@@ -80,6 +80,10 @@ fn a_consumer_that_fails_is_restarted_and_alerted_and_holds_up_no_other() {
         controller.wait_until(|it| consumer(it, "shop", "west")["restarts"].as_u64() > Some(1));
     assert_eq!(consumer(&status, "shop", "west")["state"], OFFLINE);
     assert_eq!(consumer(&status, "shop", "east")["state"], "Replicating");
+    let rows = &request(&status, "items")["tables"];
+    let cure = "tapline reload items item --target west";
+    let has_cure = |row: &Value| row["messages"].to_string().contains(cure);
+    assert!(!has_cure(&rows[0]) && has_cure(&rows[1]), "{rows:#}");
     scratch
         .tapline("start items")
         .refused(&["shop -> west", "item"]);
@@ -171,4 +175,39 @@ fn a_target_that_is_ahead_of_a_restored_source_is_kept_until_a_reload() {
     assert_eq!(ids(&scratch, "copy.item"), "1,2,3");
     scratch.tapline(&cure["tapline ".len()..]).succeeded();
     assert_eq!(scratch.difference(), Ok(()));
+}
+
+#[test]
+fn changes_go_on_from_the_rows_that_the_user_has_put_there() {
+    let tables = "CREATE TABLE item(id INTEGER PRIMARY KEY, name TEXT);
+        INSERT INTO item VALUES (1, 'a'), (2, 'b');
+        CREATE TABLE word(text TEXT PRIMARY KEY); INSERT INTO word VALUES ('a');";
+    let scratch = Scratch::captured(tables);
+    scratch.plain_sql("copy.db", tables);
+    let config = format!("{ONE_REQUEST}kind = \"changes\"\n");
+    scratch.configure(&config);
+    scratch.tapline("validate").refused(&["\"word\"", "rowids"]);
+
+    let mut controller = Controller::start(&scratch, &format!("{config}tables = [\"item\"]"));
+    controller.wait_for("Replicating");
+    scratch.write("DELETE FROM item WHERE id = 1; INSERT INTO item VALUES (3, 'c')");
+    wait_for_ids(&scratch, &["copy.item"], "2,3");
+    controller.stop();
+    scratch.plain_sql("copy.db", "UPDATE _tapline_sources SET format = 'next'");
+    scratch.tapline("validate").refused(&["format next"]);
+}
+
+#[test]
+fn a_reload_of_a_table_by_its_name_takes_no_other() {
+    let scratch = Scratch::captured(
+        "CREATE TABLE \"a?\"(id INTEGER PRIMARY KEY); CREATE TABLE ab(id INTEGER PRIMARY KEY);",
+    );
+    let mut controller = Controller::start(&scratch, ONE_REQUEST);
+    let before = controller.wait_for("Replicating");
+    scratch.tapline("reload all a?").succeeded();
+    let after = controller.wait_for("Replicating");
+    let is_reloaded = |name| {
+        table(&before, "all", name)["initial_state"] != table(&after, "all", name)["initial_state"]
+    };
+    assert!(is_reloaded("a?") && !is_reloaded("ab"));
 }
