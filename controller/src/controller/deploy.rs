@@ -107,7 +107,14 @@ impl Controller {
         reply.warnings.extend(findings.warnings);
         self.drain(&jobs, timeout, &mut reply).await?;
         let consumers = saved_consumers(&jobs, findings.tables, &self.active().saved)?;
-        self.save(|saved| record(saved, &config, consumers)).await?;
+        self.save(|saved| {
+            // The places that were read from disk lack the passwords that forgetting them takes.
+            for SavedConsumer { place, .. } in &mut saved.consumers {
+                place.url = old_jobs.get(&place.key).map(|job| job.source.clone());
+            }
+            record(saved, &config, consumers);
+        })
+        .await?;
 
         self.start_capture_of_new(&config, &mut reply).await;
         let mut failures = self.activate(config.clone()).await;
