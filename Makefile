@@ -63,7 +63,7 @@ test-postgres:
 
 torture:
 	@scripts/install-packages test
-	TAPLINE_TORTURE=1 scripts/test torture interruptions:: misfits:: model:: outages:: verify:: proving::
+	TAPLINE_TORTURE=1 scripts/test torture interruptions:: misfits:: model:: outages:: verify:: proving:: relaying::cluster
 
 # Needs cargo-fuzz.
 fuzz:

@@ -27,7 +27,7 @@ Examples:
   tapline replicate postgres:///shop jsonl:events.jsonl
   tapline replicate journal:/var/lib/nucleus/journal sqlite:copy.db")]
 pub struct Arguments {
-    /// sqlite:PATH, postgres://HOST/DATABASE, or journal:DIR for a host that uses the C library
+    /// sqlite:PATH, postgres://HOST/DATABASE, journal:DIR for a host that uses the C library, or nats://HOST/STREAM
     source: String,
 
     /// postgres://HOST/DATABASE, mysql://HOST/DATABASE, sqlite:PATH, which is created if it is missing, or for change events jsonl:PATH or jsonl:-
