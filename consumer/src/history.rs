@@ -52,7 +52,7 @@ pub(crate) fn start(
                 Err(error) if error.kind() == ErrorKind::Lost => {
                     reload = Some(Reason::LostPlace);
                 }
-                Err(error) => return Err(error.into()),
+                Err(error) => return Err(error),
             }
         }
     }

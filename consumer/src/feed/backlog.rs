@@ -124,7 +124,7 @@ impl Feed<'_> {
             Err(error) if error.kind() == ErrorKind::Lost => {
                 return self.lose_place(self.position);
             }
-            Err(error) => return Err(error.into()),
+            Err(error) => return Err(error),
         };
         reader.count_on(limit);
         let last = self.records_read + SLICE;
@@ -204,7 +204,7 @@ impl Feed<'_> {
         for position in positions {
             match self.journal.read_after(position) {
                 Err(error) if error.kind() == ErrorKind::Lost => self.lose_place(position)?,
-                read => return Ok(read.map(drop)?),
+                read => return read.map(drop),
             }
         }
         Ok(())

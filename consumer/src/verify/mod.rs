@@ -351,7 +351,7 @@ impl Run<'_> {
         let settled = self.journal.settled_position()?;
         let needed = self.view.position().map_or(settled, |at| at.min(settled));
         match self.place.acknowledge(needed) {
-            Err(error) if error.kind() != ErrorKind::Lost => Err(error.into()),
+            Err(error) if error.kind() != ErrorKind::Lost => Err(error),
             _ => Ok(()),
         }
     }

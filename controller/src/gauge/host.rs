@@ -33,6 +33,9 @@ struct Shared {
     size_limit: Mutex<Option<u64>>,
 }
 
+/// Each table, and whether it is captured.
+type Listing = Arc<[(Arc<Table>, bool)]>;
+
 /// How a source stood when it last answered.
 #[derive(Clone, Default)]
 pub struct View {
@@ -43,8 +46,8 @@ pub struct View {
     pub asked: Option<Instant>,
     pub journal: Option<Journal>,
     pub replays_log: bool,
-    /// Each table, and whether it is captured. It is empty while all are.
-    pub tables: Option<Arc<[(Arc<Table>, bool)]>>,
+    /// It is empty while all are captured.
+    pub tables: Option<Listing>,
     pub retained_wal_bytes: Option<u64>,
     pub unread: Option<Unread>,
     /// The relay or the broker, while that keeps the source out of reach.
