@@ -66,6 +66,8 @@ fn a_remote_deploy_runs_no_code_and_sends_no_secret_away() {
             "no room",
         ),
         (target("url = 'sqlite:profile.sh'"), "does not end in"),
+        (target("url = 'jsonl:profile.sh'"), "does not end in"),
+        (target(&far_file.replace("sqlite:", "jsonl:")), "folder"),
         (target(&far_file), "folder"),
         (target("url = \"sqlite:none/../../far.db\""), "folder"),
         (

@@ -15,7 +15,7 @@ fn the_worker_is_paused_by_a_lease_and_disabling_keeps_what_it_has_yet_to_read()
     let levels = "[monitor]\nthrottle_level = 2\ninterval = '1ms'\nstall_after = '1s'";
     let (scratch, config) = (&pair.scratch, config(&pair.source.url(), levels));
     let mut controller = Controller::start(scratch, &config);
-    controller.wait_until(|it| it["well"] == true && it["hosts"][0]["state"] == "active");
+    controller.wait_until(|it| it["state"] == "Replicating" && it["well"] == true);
     let journalled = || {
         let shown = pair.on_source("journal show", "--json").succeeded().stdout;
         shown.matches("\"insert\"").count()
