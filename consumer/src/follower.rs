@@ -179,7 +179,11 @@ impl Tables {
             let (operation, before, after) = match change {
                 RowChange::Insert(row) => (Operation::Insert, None, Some(row)),
                 RowChange::Update { before, after, .. } => (Operation::Update, before, Some(after)),
-                RowChange::Delete(row) => (Operation::Delete, Some(row), None),
+                // Its row may be one that the filter holds back.
+                RowChange::UpdateIfThere { .. } => (Operation::Gap, None, None),
+                RowChange::Delete(row) | RowChange::DeleteIfThere(row) => {
+                    (Operation::Delete, Some(row), None)
+                }
                 RowChange::DeleteAbove(row) => (Operation::DeleteAbove, Some(row), None),
                 RowChange::Truncate => (Operation::Truncate, None, None),
             };

@@ -54,7 +54,14 @@ pub(crate) enum RowChange {
         /// Whether the row is known to have been there. A filter or an occurrence may hide that.
         was_there: bool,
     },
+    /// The row passes a filter as it did before, but nothing tells whether it does.
+    UpdateIfThere {
+        before: Option<Row>,
+        after: Row,
+    },
     Delete(Row),
+    /// The row is gone, and may never have been there.
+    DeleteIfThere(Row),
     /// The occurrences above this one are gone. See [`Action::DeleteAbove`].
     DeleteAbove(Row),
     Truncate,
@@ -100,12 +107,17 @@ fn row_change(
 ) -> (usize, RowChange) {
     let change = match action {
         Action::Insert => RowChange::Insert(row),
-        Action::Update | Action::UpdateIfPresent | Action::Upsert => RowChange::Update {
+        Action::UpdateIfPresent => RowChange::UpdateIfThere {
+            before: (old != row).then_some(old),
+            after: row,
+        },
+        Action::Update | Action::Upsert => RowChange::Update {
             before: (old != row).then_some(old),
             after: row,
             was_there: action == Action::Update,
         },
-        Action::Delete | Action::DeleteIfPresent => RowChange::Delete(row),
+        Action::Delete => RowChange::Delete(row),
+        Action::DeleteIfPresent => RowChange::DeleteIfThere(row),
         Action::DeleteAbove(_) => RowChange::DeleteAbove(row),
         Action::Truncate => RowChange::Truncate,
     };

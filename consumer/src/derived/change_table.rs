@@ -6,7 +6,7 @@ use tapline::Position;
 
 use super::layout::CHANGE_COLUMNS;
 use crate::stream::{RowChange, Stamp};
-use crate::{Changes, Date, Operation, Row, Schema, Time, Value};
+use crate::{Changes, Date, Error, ErrorKind, Operation, Result, Row, Schema, Time, Value};
 
 pub(crate) const OWN_COLUMNS: usize = CHANGE_COLUMNS.len();
 
@@ -44,7 +44,12 @@ pub(crate) struct Appending<'a> {
 
 impl ChangeRows {
     #[inline]
-    pub fn change(&mut self, stamp: &Stamp, change: RowChange, to: &mut Appending<'_>) {
+    pub fn change(
+        &mut self,
+        stamp: &Stamp,
+        change: RowChange,
+        to: &mut Appending<'_>,
+    ) -> Result<()> {
         let (operation, row) = match change {
             RowChange::Insert(row) => ("insert", Some(row)),
             RowChange::Update { before, after, .. } => {
@@ -53,11 +58,13 @@ impl ChangeRows {
                 }
                 ("update", Some(after))
             }
-            RowChange::Delete(row) => ("delete", Some(row)),
+            RowChange::UpdateIfThere { .. } => return Err(undecided(&to.schema.name)),
+            RowChange::Delete(row) | RowChange::DeleteIfThere(row) => ("delete", Some(row)),
             RowChange::DeleteAbove(row) => ("delete_above", Some(row)),
             RowChange::Truncate => ("truncate", None),
         };
         self.append(stamp, operation, row, to);
+        Ok(())
     }
 
     pub fn mark(&mut self, stamp: &Stamp, mark: Mark, to: &mut Appending<'_>) {
@@ -205,4 +212,12 @@ fn moment(unix_microseconds: u64) -> Option<(Date, Time)> {
         microsecond: (microseconds % 1_000_000) as u32,
     };
     Some((date, time))
+}
+
+#[cold]
+fn undecided(table: &str) -> Error {
+    let message = format!("an update leaves out a value that the filter of {table:?} needs");
+    Error::new(ErrorKind::Incomplete, message).with_next_step(
+        "have the source send whole rows: on PostgreSQL, give the table REPLICA IDENTITY FULL",
+    )
 }

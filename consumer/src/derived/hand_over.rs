@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::by_key::ByKey;
 use super::change_table::{Appending, ChangeRows, Mark};
 use super::{Derivation, Role, queue};
 use crate::error::stopped;
@@ -74,7 +75,8 @@ impl HandOver<'_> {
         let forms = self.transaction.forms(schema)?.unwrap_or_default();
         self.read_state(&forms, |row| gather(OF_STATE, row))?;
 
-        let (mut gone, mut kept, mut new) = (Spool::default(), Spool::default(), Sorter::default());
+        let (mut gone, mut kept, mut new) =
+            (Spool::default(), Spool::default(), ByKey::new(schema));
         let mut queued: Option<(u128, Vec<u8>)> = None;
         by_key.drain(|hash, item| {
             let (is_queued, row) = (item[0] == OF_QUEUE, &item[1..]);
@@ -86,7 +88,7 @@ impl HandOver<'_> {
                 _ if is_queued => queued = Some((hash, row.to_vec())),
                 Some((_, old)) if old == row => {}
                 Some(_) => kept.push(0, &[row])?,
-                None => new.push(rank(&schema.key, row), &[row])?,
+                None => new.push(row)?,
             }
             Ok(())
         })?;
@@ -107,7 +109,7 @@ impl HandOver<'_> {
                 &mut self.appending(),
             )
         })?;
-        new.drain(|_, bytes| {
+        new.drain(|bytes| {
             queue::enqueue(self.row(bytes)?, &mut self.appending());
             Ok(())
         })
@@ -181,18 +183,4 @@ impl HandOver<'_> {
 fn agrees(queued: &[u8], loaded: &[u8]) -> bool {
     let mut pairs = decode(queued).zip(decode(loaded));
     pairs.all(|((old, value), (new, _))| old == new || value == Value::Null)
-}
-
-/// A number that orders as a row's key does, as far as sixteen bytes can.
-fn rank(key: &[usize], row: &[u8]) -> u128 {
-    let (values, mut bytes) = (Vec::from_iter(decode(row)), Vec::new());
-    for &column in key {
-        match values[column] {
-            (_, Value::Text(text) | Value::Blob(text)) => bytes.extend_from_slice(text),
-            (_, Value::Decimal(number)) => bytes.extend((number.digits ^ i128::MIN).to_be_bytes()),
-            (encoded, _) => bytes.extend_from_slice(&encoded[1..]),
-        }
-    }
-    bytes.resize(size_of::<u128>(), 0);
-    u128::from_be_bytes(bytes.try_into().expect("resized above"))
 }

@@ -1,7 +1,7 @@
 //! The columns that a derived table has beside the source's.
 
 use super::{Derivation, Role};
-use crate::decode::Wishes;
+use crate::decode::{Decoder, Wishes};
 use crate::{
     Column, ColumnType, Create, Error, ErrorKind, Hints, Index, Request, Result, Schema, Storage,
 };
@@ -118,16 +118,32 @@ pub(crate) fn whole_decoder(
     mapper: &crate::Mapper,
     table: &tapline::Table,
     wishes: Wishes,
-) -> Result<Box<dyn crate::decode::Decoder>> {
+) -> Result<Box<dyn Decoder>> {
+    with_whole_rows(wishes, |wishes| mapper.decoder(table, wishes))
+}
+
+/// As [`whole_decoder`], but it need give no rows for mirrors.
+pub(crate) fn deriving_decoder(
+    mapper: &crate::Mapper,
+    table: &tapline::Table,
+    wishes: Wishes,
+) -> Result<Box<dyn Decoder>> {
+    with_whole_rows(wishes, |wishes| mapper.deriving_decoder(table, wishes))
+}
+
+fn with_whole_rows(
+    wishes: Wishes,
+    decoder: impl Fn(Wishes) -> Result<Box<dyn Decoder>>,
+) -> Result<Box<dyn Decoder>> {
     let wishes = |rowid| Wishes {
         rowid,
         whole: true,
         ..wishes
     };
-    let with_rowid = mapper.decoder(table, wishes(true))?;
+    let with_rowid = decoder(wishes(true))?;
     let has_other_key = |schema: &Schema| schema.without_rowid().is_some_and(|s| !s.key.is_empty());
     match with_rowid.schemas().iter().all(has_other_key) {
-        true => mapper.decoder(table, wishes(false)),
+        true => decoder(wishes(false)),
         false => Ok(with_rowid),
     }
 }

@@ -20,16 +20,26 @@ pub(crate) fn queue_change(
             enqueue(row, to);
         }
         RowChange::Update {
-            was_there: false, ..
-        } => return Err(unplaced(&to.schema.name)),
-        RowChange::Update { before, after, .. } => {
-            let key = || to.schema.key.iter().copied();
-            let moved = before.filter(|&old| !to.out.are_same(old, after, key()));
-            let row = with_key(after, Value::Unchanged, to);
-            let old = moved.map_or(row, |old| with_key(old, Value::Unchanged, to));
-            let action = either(Action::Update, Action::UpdateIfPresent);
-            to.out.append(to.table, action, old, row);
+            before,
+            after,
+            was_there: true,
+        } => {
+            update(
+                either(Action::Update, Action::UpdateIfPresent),
+                before,
+                after,
+                to,
+            );
         }
+        RowChange::UpdateIfThere { before, after } => {
+            update(Action::UpdateIfPresent, before, after, to)
+        }
+        RowChange::Update { before, after, .. } => {
+            // A queued record then equals the one that the load brings, and so keeps its place.
+            update(Action::UpdateIfPresent, before, after, to);
+            return Err(unplaced(&to.schema.name));
+        }
+        RowChange::DeleteIfThere(row) => to.out.append(to.table, Action::DeleteIfPresent, row, row),
         // A queue is no child table, so it has no occurrences.
         RowChange::Delete(row) | RowChange::DeleteAbove(row) => {
             let action = either(Action::Delete, Action::DeleteIfPresent);
@@ -41,6 +51,15 @@ pub(crate) fn queue_change(
         }
     }
     Ok(())
+}
+
+#[inline]
+fn update(action: Action, before: Option<Row>, after: Row, to: &mut Appending<'_>) {
+    let key = || to.schema.key.iter().copied();
+    let moved = before.filter(|&old| !to.out.are_same(old, after, key()));
+    let row = with_key(after, Value::Unchanged, to);
+    let old = moved.map_or(row, |old| with_key(old, Value::Unchanged, to));
+    to.out.append(to.table, action, old, row);
 }
 
 /// Puts a record at the back.

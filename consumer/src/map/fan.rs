@@ -60,3 +60,24 @@ impl Decoder for Fan {
         self.each(out, |branch, out| branch.delete(isn, before, out))
     }
 }
+
+/// Keeps the places of tables whose rows nobody wants.
+pub(super) struct Idle(pub Vec<Schema>);
+
+impl Decoder for Idle {
+    fn schemas(&self) -> &[Schema] {
+        &self.0
+    }
+
+    fn insert(&mut self, _: u64, _: &[u8], _: &mut Changes) -> Result<()> {
+        Ok(())
+    }
+
+    fn update(&mut self, _: u64, _: Option<&[u8]>, _: &[u8], _: &mut Changes) -> Result<()> {
+        Ok(())
+    }
+
+    fn delete(&mut self, _: u64, _: Option<&[u8]>, _: &mut Changes) -> Result<()> {
+        Ok(())
+    }
+}

@@ -26,7 +26,7 @@ use crate::target::HeldTable;
 use crate::{Error, ErrorKind, Progress, Request, Result};
 use exit::Library;
 pub(crate) use exit::{Boundaries, ExitWork};
-use fan::Fan;
+use fan::{Fan, Idle};
 use memory::Memory;
 pub(crate) use route::Route;
 use rules::Rules;
@@ -174,6 +174,25 @@ impl Mapper {
 
     /// The decoder that turns a table's records into rows of the request's target tables.
     pub fn decoder(&self, table: &Table, wishes: Wishes) -> Result<Box<dyn Decoder>> {
+        self.branches(table, wishes).map(Fan::of)
+    }
+
+    /// The same without the mappings that fill only mirrors, so that no fault of theirs costs history.
+    pub(crate) fn deriving_decoder(
+        &self,
+        table: &Table,
+        wishes: Wishes,
+    ) -> Result<Box<dyn Decoder>> {
+        let mut branches = self.branches(table, wishes)?;
+        for branch in &mut branches {
+            if branch.schemas().iter().all(|it| it.hints.role.is_mirror()) {
+                *branch = Box::new(Idle(branch.schemas().to_vec()));
+            }
+        }
+        Ok(Fan::of(branches))
+    }
+
+    fn branches(&self, table: &Table, wishes: Wishes) -> Result<Vec<Box<dyn Decoder>>> {
         let (routes, rules) = (self.routes(table), &self.0.rules);
         let mapping = routes.iter().find_map(|route| route.mapping);
         self.0.memory.check_table(rules, table, mapping)?;
@@ -194,7 +213,7 @@ impl Mapper {
             }
             branches.push(branch);
         }
-        Ok(Fan::of(branches))
+        Ok(branches)
     }
 
     /// Learns from a target which columns have been left out, so that no rename lets them out.

@@ -66,7 +66,13 @@ impl Output {
     }
 
     /// The setting that cannot do without the values of these columns, where an update leaves them.
-    pub fn setting_that_needs(&self, is_large: impl Fn(usize) -> bool) -> Option<&'static str> {
+    ///
+    /// A mirror can be told to change a row if it has it. A change table must be told whether.
+    pub fn setting_that_needs(
+        &self,
+        is_large: impl Fn(usize) -> bool,
+        is_history: bool,
+    ) -> Option<&'static str> {
         let is_lacking = |column: usize| is_large(column) && !self.source.key.contains(&column);
         let reads_lacking = |it: &Expression| it.inputs.iter().any(|it| is_lacking(it.column));
         let others = |it: &Expression| {
@@ -91,7 +97,8 @@ impl Output {
             }
             Supply::Computed(it, _) => reads_lacking(it),
         });
-        (keeps_lacking || is_mixed(filter)).then_some("where")
+        (keeps_lacking || is_mixed(filter) || is_history && reads_lacking(filter))
+            .then_some("where")
     }
 
     /// Whether it leaves rows as they are.
@@ -157,14 +164,17 @@ impl Output {
             (_, Some(false), Some(false)) => Ok(()),
             (Upsert, _, Some(false)) if manner.is_new || !is_keyed => Ok(()),
             (Update, Some(true), Some(false)) => self.remove(table, Delete, entry.old, manner, out),
-            (_, _, Some(false)) => self.remove(table, DeleteIfPresent, entry.old, manner, out),
+            (_, Some(true), Some(false)) => {
+                self.remove(table, DeleteIfPresent, entry.old, manner, out)
+            }
+            (_, None, Some(false)) => self.remove_by_key(table, entry.old, manner, out),
             (Insert | Upsert, ..) => self.add(table, entry.action, entry, manner, out),
             (_, Some(true), _) => self.update(table, entry.action, entry, manner, out),
             (_, _, None) => self.update(table, UpdateIfPresent, entry, manner, out),
             (Update, Some(false), _) => self.add(table, Insert, entry, manner, out),
             _ => {
                 if !self.keeps_key(entry, out) {
-                    self.remove(table, DeleteIfPresent, entry.old, manner, out)?;
+                    self.remove_by_key(table, entry.old, manner, out)?;
                 }
                 let action = if is_keyed { Upsert } else { Insert };
                 self.add(table, action, entry, manner, out)
@@ -230,6 +240,40 @@ impl Output {
         Ok(())
     }
 
+    /// Removes a row that may never have passed the filter, so its other values must not get out.
+    fn remove_by_key(
+        &mut self,
+        table: usize,
+        old: Row,
+        manner: Manner,
+        out: &mut Changes,
+    ) -> Result<()> {
+        let row = self.old_row(
+            old,
+            Manner {
+                whole: false,
+                ..manner
+            },
+            out,
+        )?;
+        for place in (0..self.supplies.len()).filter(|&place| !self.identifies(place)) {
+            out.set(row, place, Value::Unchanged);
+        }
+        out.push(table, Action::DeleteIfPresent, row, row);
+        Ok(())
+    }
+
+    /// Whether the target's rows are found by this column.
+    fn identifies(&self, place: usize) -> bool {
+        self.source.key.is_empty()
+            || match &self.supplies[place] {
+                Supply::Column(column) | Supply::Converted(Input { column, .. }, _) => {
+                    self.source.key.contains(column)
+                }
+                Supply::Computed(..) => false,
+            }
+    }
+
     /// With `is_difference`, what has stayed the same is left unchanged.
     #[inline]
     fn new_row(
@@ -275,13 +319,7 @@ impl Output {
     fn old_row(&mut self, old: Row, manner: Manner, out: &mut Changes) -> Result<Row> {
         let row = out.row(self.supplies.len());
         for place in 0..self.supplies.len() {
-            let identifies = self.source.key.is_empty()
-                || match &self.supplies[place] {
-                    Supply::Column(column) | Supply::Converted(Input { column, .. }, _) => {
-                        self.source.key.contains(column)
-                    }
-                    Supply::Computed(..) => false,
-                };
+            let identifies = self.identifies(place);
             if identifies || manner.whole {
                 match self.fill(old, row, place, manner, out) {
                     Ok(()) => {}

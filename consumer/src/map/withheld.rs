@@ -14,7 +14,7 @@ use crate::decode::{self, Wishes};
 use crate::schema::quoted;
 use crate::source::Source;
 use crate::target::Holdings;
-use crate::{Kind, Result};
+use crate::{Kind, Result, Strategy};
 
 /// The statement that makes a source send a table's rows whole, where there is one.
 pub(crate) fn whole_rows_advice(table: &Table) -> Option<String> {
@@ -54,7 +54,9 @@ impl Mapper {
             };
             for rules in self.0.rules.iter().filter(|rules| rules.is_for(&name)) {
                 let layout = Layout::new(rules, Columns { decoded, native }, &[])?;
-                if let Some(key) = layout.output.setting_that_needs(is_large)
+                let strategy = rules.given.strategy.unwrap_or(self.request().strategy);
+                let is_history = strategy != Strategy::Mirror;
+                if let Some(key) = layout.output.setting_that_needs(is_large, is_history)
                     && !holdings.tables.iter().any(is_mapped)
                 {
                     let cause =

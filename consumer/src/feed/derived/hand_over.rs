@@ -212,6 +212,7 @@ impl Feed<'_> {
             }
         }
         self.derived.versions(twin).clear();
+        self.derived.missed_after.remove(&twin);
         self.derived.loaded.retain(|&other| other != first);
         (
             self.tables.all[first].awaits_hand_over,

@@ -35,6 +35,10 @@ pub(super) struct Derived {
     versions: Vec<Vec<Version>>,
     /// The tables whose state tables hold a load that is yet to be handed over.
     pub loaded: Vec<usize>,
+    /// For each twin, the last transaction that it had taken when it last missed a change.
+    missed_after: HashMap<usize, Option<Position>>,
+    /// The mappings fit the definitions that hold here, so one before this that they do not fit is past.
+    fitting_at: Position,
 }
 
 /// A definition that is ready for use.
@@ -67,6 +71,8 @@ impl Derived {
             places: HashMap::new(),
             versions: Vec::new(),
             loaded: Vec::new(),
+            missed_after: HashMap::new(),
+            fitting_at: position,
         }
     }
 
@@ -137,6 +143,7 @@ impl Feed<'_> {
         let mut transaction = self.session.main.begin()?;
         counters::create(transaction.sql()?)?;
         self.derived.stored = counters::read(transaction.sql()?)?;
+        self.derived.fitting_at = self.journal.end()?;
         self.derived.is_wanted = true;
         self.derived.rows.keeps_unchanged = self.session.abilities.takes_events;
         transaction.commit_stage()
@@ -182,8 +189,10 @@ impl Feed<'_> {
             versions[twin].last_mut().expect("adopted"),
             self.outbox.changes(),
         );
+        let mark = out.mark();
         let changes = version.stream.read(change, out);
         let at = |error: crate::Error| error.at(format_args!("in the transaction at {position}"));
+        let mut taken = Ok(());
         for (schema, change) in changes.map_err(at)? {
             let Some(output) = &version.outputs[schema] else {
                 continue;
@@ -194,12 +203,15 @@ impl Feed<'_> {
                 next_key: &mut next_keys[output.key],
                 out,
             };
-            match output.is_queue {
-                true => queue_change(change, is_exact, &mut to).map_err(at)?,
+            // What one table misses, the others need not.
+            taken = taken.and(match output.is_queue {
+                true => queue_change(change, is_exact, &mut to),
                 false => rows.change(stamp, change, &mut to),
-            }
+            });
         }
-        Ok(())
+        // The source's rows would take up room in the batch.
+        out.tidy_since(mark);
+        taken.map_err(at)
     }
 
     /// A change that cannot be read is a gap, where a load can make up for it.
@@ -209,6 +221,13 @@ impl Feed<'_> {
             (ErrorKind::Incomplete, _) => Reason::Incomplete,
             // The load fails, and names the record, until that is mended at the source.
             (ErrorKind::Record, Layout::Fdt { .. }) => Reason::Stale,
+            // No mapping can fit both this definition and the present one.
+            (ErrorKind::Invalid, _) if self.position <= self.derived.fitting_at => {
+                if change.operation == Operation::Define {
+                    return Ok(());
+                }
+                Reason::Redefined
+            }
             _ => return Err(error),
         };
         let first = self.tables.counterpart(twin);
@@ -219,6 +238,11 @@ impl Feed<'_> {
             self.advise_whole_rows(first, change.table);
         }
         self.ask_for_load(first, reason);
+        // One gap stands for all that is missed until another transaction is taken.
+        let taken = self.tables.all[twin].changed_in;
+        if self.derived.missed_after.insert(twin, taken) == Some(taken) {
+            return Ok(());
+        }
         self.go_on_without(twin, reason)
     }
 
@@ -247,7 +271,10 @@ impl Feed<'_> {
         }
         let first = self.outbox.changes().entries.len();
         decode(self)?;
-        let version = self.tables.all[index].versions.last().expect("adopted");
+        // A change that tells too little has no rows, and has left the table to a load.
+        let Some(version) = self.tables.all[index].versions.last() else {
+            return Ok(());
+        };
         let schema =
             |table: u32| &version.decoder.schemas()[(table - version.first_table) as usize];
         let entries = &mut self.outbox.changes().entries;

@@ -1,9 +1,9 @@
 //! Every change is appended, and nothing takes one away.
 
 use tapline::Value::Unchanged;
-use tapline_consumer::ErrorKind::Occupied;
+use tapline_consumer::ErrorKind::{Mismatch, Occupied};
 use tapline_consumer::Strategy::{Cdc, Mirror, TransactionalCdc};
-use tapline_consumer::{Stop, TableMapping, verify};
+use tapline_consumer::{Create, Stop, TableMapping, verify};
 
 use super::mapping;
 use crate::rig::{Host, Kind, Rig, Source, Target};
@@ -14,6 +14,11 @@ on_every_target!(
     history_outlasts_migrations_reloads_and_other_mappings,
 );
 on!(transactional_tables_start_together_and_others_each_by_itself: sqlite Sqlite, mysql Mysql);
+on!(no_row_outside_a_filter_gets_out_for_want_of_a_before_image: sqlite Sqlite);
+on!(a_backlog_that_the_mapping_no_longer_fits_is_one_gap: sqlite Sqlite);
+on!(an_update_that_tells_a_mirror_too_little_costs_no_history: sqlite Sqlite);
+on!(a_record_that_does_not_decode_is_a_gap: sqlite Sqlite);
+on!(a_change_table_of_the_user_is_filled_and_none_is_made: sqlite Sqlite, postgres Postgres);
 on!(a_file_without_scans_gives_its_occurrences_before_and_after: sqlite Sqlite);
 on!(a_column_that_cannot_be_widened_in_place_keeps_its_values: postgres Postgres);
 
@@ -315,5 +320,131 @@ fn a_column_that_cannot_be_widened_in_place_keeps_its_values(kind: Kind) {
     assert_eq!(
         rig.history("t_cdc", &old.unwrap(), 2)[..2],
         ["load|0.5", "insert|NULL"]
+    );
+}
+
+fn no_row_outside_a_filter_gets_out_for_want_of_a_before_image(kind: Kind) {
+    let mut rig = Rig::with_host(kind);
+    (rig.source).define("t", &["id INTEGER", "land TEXT", "v TEXT"], 1);
+    rig.request().mappings = vec![TableMapping {
+        filter: Some("land = 'DE'".into()),
+        exclude: vec!["land".into()],
+        ..mapping("t", Cdc)
+    }];
+    for (id, land) in [(1, "DE"), (2, "US"), (3, "US")] {
+        rig.source.put("t", id as u64, image![id, land, "old"]);
+    }
+    rig.once();
+    (rig.source.begin().keys_only())
+        .put("t", 1, image![1, "US", "private"])
+        .put("t", 2, image![2, "US", "private"])
+        .put("t", 3, image![3, "DE", "open"])
+        .commit();
+    rig.catch_up();
+    assert_eq!(
+        rig.history("t_cdc", "id, v, _unknown", 3),
+        [
+            r#"delete|1|NULL|["v"]"#,
+            r#"delete|2|NULL|["v"]"#,
+            "update|3|open|NULL"
+        ]
+    );
+
+    // Nothing tells which of these two passes.
+    (rig.source.begin().keys_only())
+        .put("t", 2, image![2, Unchanged, "private"])
+        .put("t", 3, image![3, Unchanged, "again"])
+        .commit();
+    rig.once();
+    assert_eq!(
+        rig.history("t_cdc", "id, v", 6),
+        ["gap|NULL|NULL", "reload|NULL|NULL", "load|3|again"]
+    );
+}
+
+fn a_record_that_does_not_decode_is_a_gap(kind: Kind) {
+    let mut rig = Rig::with_host(kind);
+    rig.request().strategy = Cdc;
+    rig.source.define_fdt("f", "1,AA,2,U", None);
+    rig.once();
+    for (isn, record) in [(1, b"11"), (2, b"zz"), (3, b"33")] {
+        rig.source.put("f", isn, record.into());
+    }
+    (rig.source).edit("f", |records| drop(records.insert(2, b"22".into())));
+    rig.once();
+    assert_eq!(
+        rig.history("f_cdc", "AA", 2),
+        [
+            "insert|11",
+            "gap|NULL",
+            "insert|33",
+            "reload|NULL",
+            "load|11",
+            "load|22",
+            "load|33"
+        ]
+    );
+}
+
+fn a_change_table_of_the_user_is_filled_and_none_is_made(kind: Kind) {
+    let mut rig = Rig::with_host(kind);
+    rig.source.filled("t", 1);
+    rig.request().strategy = Cdc;
+    rig.request().create = Create::Never;
+    rig.fails(&[Mismatch], &["t_cdc", "never"]);
+    rig.target.execute(
+        "CREATE TABLE t_cdc (_change bigint PRIMARY KEY, _position text, _transaction bigint,
+            _sequence bigint, _operation text, _commit_time timestamptz, _user text, _unknown text,
+            id bigint, v text, mine text DEFAULT 'mine')",
+    );
+    rig.once();
+    rig.source.put("t", 2, image![2, "new"]);
+    rig.catch_up();
+    rig.start_with(true, true).succeeds();
+    let expected = [
+        "reload|NULL|mine",
+        "load|1|mine",
+        "insert|2|mine",
+        "reload|NULL|mine",
+    ];
+    assert_eq!(rig.history("t_cdc", "id, mine", 1)[..4], expected);
+}
+
+fn a_backlog_that_the_mapping_no_longer_fits_is_one_gap(kind: Kind) {
+    let mut rig = Rig::new(kind, "CREATE TABLE t(id INTEGER PRIMARY KEY, secret TEXT)");
+    rig.request().mappings = vec![TableMapping {
+        exclude: vec!["secret".into()],
+        ..mapping("t", Cdc)
+    }];
+    rig.once();
+    rig.source.commit("INSERT INTO t VALUES (1, 'hush')");
+    rig.source.commit("INSERT INTO t VALUES (2, 'hush')");
+    rig.source.migrate("ALTER TABLE t RENAME secret TO hidden");
+    rig.source.commit("DELETE FROM t WHERE id = 1");
+    rig.request().mappings[0].exclude = vec!["hidden".into()];
+    rig.once();
+    assert_eq!(
+        rig.history("t_cdc", "id", 2),
+        ["gap|NULL", "delete|1", "reload|NULL", "load|2"]
+    );
+    assert_eq!(rig.target.columns("t_cdc").last().unwrap(), "id");
+}
+
+fn an_update_that_tells_a_mirror_too_little_costs_no_history(kind: Kind) {
+    let mut rig = Rig::with_host(kind);
+    (rig.source).define("t", &["id INTEGER", "n INTEGER", "big TEXT"], 1);
+    let filtered = TableMapping {
+        filter: Some("n > 0".into()),
+        ..mapping("t", Mirror)
+    };
+    rig.request().mappings = vec![filtered, mapping("t", Cdc)];
+    rig.source.put("t", 1, image![1, 0, "big"]);
+    rig.once();
+    rig.source.put("t", 1, image![1, 1, Unchanged]);
+    rig.once();
+    rig.assert_equal(&["t"]);
+    assert_eq!(
+        rig.history("t_cdc", "n", 3),
+        ["before|0", "update|1", "reload|NULL", "load|1"]
     );
 }

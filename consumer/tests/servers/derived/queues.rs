@@ -1,11 +1,15 @@
 //! Queue files, whose records get keys of the target's.
 
 use tapline_consumer::ErrorKind::Invalid;
+use tapline_consumer::TableMapping;
 
-use crate::rig::{Kind, Rig};
-use crate::{image, on_every_target};
+use super::queue;
+use crate::rig::{Kind, Rig, numbers};
+use crate::{image, on, on_every_target};
 
 on_every_target!(a_queue_keeps_its_order_across_a_gap_and_reused_keys);
+on!(a_load_queues_records_in_the_order_of_long_keys_and_decimals: sqlite Sqlite, postgres Postgres);
+on!(a_filtered_queue_keeps_its_order_without_before_images: sqlite Sqlite);
 
 fn a_queue_keeps_its_order_across_a_gap_and_reused_keys(kind: Kind) {
     let mut rig = Rig::with_host(kind);
@@ -55,4 +59,46 @@ fn a_queue_keeps_its_order_across_a_gap_and_reused_keys(kind: Kind) {
     rig.source.put("q", 1, image![1, "last"]);
     rig.catch_up();
     assert_eq!(queued(), ["7|1|last"]);
+}
+
+fn a_load_queues_records_in_the_order_of_long_keys_and_decimals(kind: Kind) {
+    let mut rig = Rig::new(
+        kind,
+        &format!(
+            "CREATE TABLE q(topic TEXT, at NUMERIC, n INT, PRIMARY KEY (topic, at));
+             INSERT INTO q SELECT 'the outgoing letters' || iif(i > 20, '!', ''), i % 21 * 2.5 - 12, i
+             FROM {}",
+            numbers(40)
+        ),
+    );
+    rig.request().allow_queue_file = true;
+    rig.request().mappings = vec![queue("q")];
+    rig.once();
+    assert_eq!(
+        rig.target.lines("SELECT n FROM q ORDER BY _queue_key"),
+        rig.source.lines("SELECT n FROM q ORDER BY topic, at")
+    );
+}
+
+fn a_filtered_queue_keeps_its_order_without_before_images(kind: Kind) {
+    let mut rig = Rig::with_host(kind);
+    rig.source.filled("q", 3);
+    rig.request().allow_queue_file = true;
+    rig.request().mappings = vec![TableMapping {
+        filter: Some("v <> 'other'".into()),
+        ..queue("q")
+    }];
+    rig.once();
+    (rig.source.begin().keys_only())
+        .put("q", 4, image![4, "other"])
+        .delete("q", 4)
+        .delete("q", 2)
+        .commit();
+    rig.catch_up();
+    (rig.source.begin().keys_only())
+        .put("q", 1, image![1, "edited"])
+        .commit();
+    rig.once();
+    let queued = "SELECT id, v FROM q ORDER BY _queue_key";
+    assert_eq!(rig.target.lines(queued), ["1|edited", "3|old"]);
 }

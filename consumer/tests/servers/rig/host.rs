@@ -71,6 +71,7 @@ pub struct Transaction<'a> {
     pub writer: Writer,
     host: &'a Host,
     files: BTreeMap<String, File>,
+    tells_keys_only: bool,
 }
 
 impl Host {
@@ -190,6 +191,7 @@ impl Host {
             writer: self.journal.writer().unwrap(),
             host: self,
             files: BTreeMap::new(),
+            tells_keys_only: false,
         }
     }
 
@@ -236,6 +238,27 @@ impl Transaction<'_> {
         self.files.entry(table.into()).or_insert_with(committed)
     }
 
+    /// From here on a before image has only the key, and an update that keeps that has none.
+    pub fn keys_only(mut self) -> Self {
+        self.tells_keys_only = true;
+        self
+    }
+
+    /// What the journal is told of a record as it was.
+    fn told(&mut self, table: &str, image: &[u8]) -> Vec<u8> {
+        if !self.tells_keys_only {
+            return image.to_vec();
+        }
+        let mut told = Vec::new();
+        for (column, value) in self.file(table).columns().iter().zip(values(image)) {
+            column
+                .key
+                .map_or(Value::Unchanged, |_| value)
+                .encode(&mut told);
+        }
+        told
+    }
+
     /// Inserts or updates. [`Value::Unchanged`] stays out of the journal's before image too.
     pub fn put(mut self, table: &str, isn: u64, image: Vec<u8>) -> Self {
         let file = self.file(table);
@@ -259,8 +282,10 @@ impl Transaction<'_> {
                 kept.encode(stored);
             }
         }
+        let before = self.told(table, &before);
+        let is_told = !self.tells_keys_only || before != self.told(table, &image);
         self.writer
-            .update(definition, isn, Some(&before), &image)
+            .update(definition, isn, is_told.then_some(&before[..]), &image)
             .unwrap();
         self
     }
@@ -268,6 +293,7 @@ impl Transaction<'_> {
     pub fn delete(mut self, table: &str, isn: u64) -> Self {
         let file = self.file(table);
         let (definition, before) = (file.definition, file.records.remove(&isn).unwrap());
+        let before = self.told(table, &before);
         self.writer.delete(definition, isn, Some(&before)).unwrap();
         self
     }
