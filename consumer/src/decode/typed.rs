@@ -191,7 +191,7 @@ impl Decoder for Typed {
             None => row,
         };
         out.fill(row, old);
-        out.fill(old, row);
+        key.iter().for_each(|&c| out.fill_column(old, row, c));
         self.check_key(row, out)?;
         let stays = |&column: &usize| is_same(out.get(old, column), out.get(row, column));
         match !key.is_empty() && key.iter().all(stays) {

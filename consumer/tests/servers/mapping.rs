@@ -341,3 +341,19 @@ fn a_rename_at_the_source_does_not_let_a_column_out() {
     table.name = "u".into();
     assert!(refusal(&table).unwrap().contains("renamed that table"));
 }
+
+#[test]
+fn a_row_that_leaves_its_filter_under_another_key_is_removed_though_the_target_may_lack_it() {
+    let mut rig = Rig::between(Host::new(), Target::new(Kind::Sqlite));
+    rig.source.define("t", &["id INTEGER", "n INTEGER"], 1);
+    rig.options.requests = request(vec![mapping("t", "", "n > 0")]);
+    rig.options.requests[0].kind = tapline_consumer::Kind::Changes;
+    rig.once();
+    rig.source.put("t", 1, image![1, 1]);
+    rig.source.put("t", 2, image![2, 1]);
+    (rig.source.begin().keys_only())
+        .put("t", 1, image![9, 0])
+        .commit();
+    rig.catch_up();
+    assert_eq!(rig.target.lines("SELECT id FROM t"), ["2"]);
+}
