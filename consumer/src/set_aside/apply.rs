@@ -55,6 +55,10 @@ impl Applying<'_> {
     fn write_run(&mut self, run: &Set<'_>) -> Result<()> {
         if !self.force && matches!(run.action, Action::Update | Action::Delete) {
             self.check_unaltered(run)?;
+        } else if !self.force && run.action == Action::Truncate {
+            let name = &run.table.schema.name;
+            let message = format!("it empties {name:?}, also of the rows that have come since");
+            return Err(Error::new(ErrorKind::RowRejected, message));
         }
         let (key, changes) = (&run.table.schema.key, run.changes);
         let mut entries = run.entries.to_vec();

@@ -4,8 +4,8 @@ use tapline_consumer::ErrorKind::{Invalid, RowMissing, RowRejected};
 use tapline_consumer::set_aside::{Entry, Shelf};
 use tapline_consumer::{OnCollision, OnError, Phase, Request, Stop, Strategy, TableMapping};
 
-use crate::rig::{Kind, Rig, numbers};
-use crate::{on, on_every_target};
+use crate::rig::{Kind, Rig, Source, numbers};
+use crate::{image, on, on_every_target};
 
 on_every_target!(
     the_source_or_the_target_wins_and_what_loses_can_be_applied,
@@ -13,6 +13,7 @@ on_every_target!(
 );
 on!(only_the_table_at_fault_goes_offline: sqlite Sqlite, postgres Postgres);
 on!(a_transaction_of_several_batches_is_set_aside_whole: sqlite Sqlite);
+on!(an_old_truncation_does_not_take_later_rows: sqlite Sqlite);
 on!(a_check_that_waits_for_the_commit_sets_its_transaction_aside: postgres Postgres);
 
 const TABLES: &str = "CREATE TABLE t(id INTEGER PRIMARY KEY, n INT, v TEXT);
@@ -20,11 +21,8 @@ const TABLES: &str = "CREATE TABLE t(id INTEGER PRIMARY KEY, n INT, v TEXT);
 const CHECKED: &str =
     "CREATE TABLE t(id integer PRIMARY KEY, n integer, v text, CONSTRAINT small CHECK (n < 100))";
 
-fn shelf(rig: &Rig) -> Shelf {
-    let (source, target) = (
-        crate::rig::Source::url(&rig.source),
-        rig.target.url().parse().unwrap(),
-    );
+fn shelf(rig: &Rig<impl Source>) -> Shelf {
+    let (source, target) = (rig.source.url(), rig.target.url().parse().unwrap());
     Shelf::open(&source, &target, &rig.options.requests, &Stop::default()).unwrap()
 }
 
@@ -32,7 +30,7 @@ fn ids(entries: &[Entry]) -> Vec<i64> {
     entries.iter().map(|entry| entry.id).collect()
 }
 
-fn lift_check(kind: Kind, rig: &Rig) {
+fn lift_check(kind: Kind, rig: &Rig<impl Source>) {
     rig.target.execute(match kind {
         Kind::Sqlite => "PRAGMA writable_schema = ON; UPDATE sqlite_schema SET sql = replace(sql, '< 100', '< 1e9') WHERE name = 't'; PRAGMA writable_schema = RESET; CREATE TABLE bump(x)",
         _ => "ALTER TABLE t DROP CONSTRAINT small",
@@ -267,4 +265,22 @@ fn a_check_that_waits_for_the_commit_sets_its_transaction_aside(kind: Kind) {
     rig.catch_up();
     assert_eq!(rig.target.lines("SELECT id FROM t ORDER BY id"), ["1", "3"]);
     assert_eq!(shelf(&rig).entries(0, 9).unwrap()[0].key, "id = 2");
+}
+
+fn an_old_truncation_does_not_take_later_rows(kind: Kind) {
+    let mut rig = Rig::with_host(kind);
+    (rig.source).define("t", &["id INTEGER", "n INTEGER", "v TEXT"], 1);
+    rig.target.execute(CHECKED);
+    rig.request().on_error = OnError::SetAside;
+    rig.once();
+    let emptied = rig.source.begin().truncate("t");
+    emptied.put("t", 1, image![1, 500, ""]).commit();
+    rig.source.put("t", 2, image![2, 2, ""]);
+    rig.catch_up();
+    lift_check(kind, &rig);
+    let refusal = shelf(&rig).apply(&[1], false).unwrap_err();
+    assert!(refusal.to_string().contains("empties"), "{refusal}");
+    assert_eq!(rig.target.lines("SELECT id FROM t"), ["2"]);
+    shelf(&rig).apply(&[1], true).unwrap();
+    assert_eq!(rig.target.lines("SELECT id FROM t"), ["1"]);
 }
