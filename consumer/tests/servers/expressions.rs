@@ -293,6 +293,7 @@ fn a_faulty_expression_is_refused_with_its_cause_and_a_long_one_is_taken() {
         (chain("+1", 49_000), "49001"),
         (chain(" > 0 AND i", 9_000) + " IN (1)", "1"),
         ("m::timestamptz = '2024-03-01 01:59:59.5+02'".into(), "1"),
+        (r"'\x6162'::bytea = 'ab'".into(), "1"),
     ] {
         assert_eq!(evaluate(&text, &rows).unwrap(), [value], "{text:.50}");
     }

@@ -9,6 +9,7 @@ use super::input::{Collation, Columns, Input};
 use super::number::Operator;
 use super::{Expression, Node, Syntax, text};
 use crate::Changes;
+use crate::target::Form;
 
 type Checked<T> = Result<T, String>;
 type Typed = (Node, Type);
@@ -212,6 +213,7 @@ impl Checker<'_> {
         };
         let take = |(node, kind): Typed| {
             let node = match kind {
+                Type::Open if collated.is_some_and(|it| it.is_uuid) => cast_of(node, Form::Uuid)?,
                 Type::Open => convert((node, kind), common)?,
                 _ => node,
             };
@@ -342,9 +344,15 @@ fn spelt((node, kind): Typed) -> Checked<Node> {
     }
 }
 
-fn cast_of(node: Node, form: crate::target::Form) -> Checked<Node> {
+fn cast_of(node: Node, form: Form) -> Checked<Node> {
     let constant = match node {
-        Node::Quoted(text) => text::owned(text),
+        Node::Quoted(text) => match (text.strip_prefix("\\x"), form) {
+            (Some(digits), Form::Bytes { .. }) => {
+                let bytes = hex::decode(digits).map_err(|_| format!("'{text}' is not hexadecimal"));
+                Datum::Bytes(bytes?.into())
+            }
+            _ => text::owned(text),
+        },
         Node::Constant(datum) => datum,
         node => return Ok(Node::Cast(Box::new(node), form)),
     };

@@ -38,6 +38,8 @@ pub struct Input {
     pub column: usize,
     pub kind: Type,
     pub collation: Collation,
+    /// A literal that it is compared with may be spelt in any of a UUID's ways.
+    pub is_uuid: bool,
     /// Blanks at the end are no part of its values, as in `char(n)`.
     is_padded: bool,
     /// For values that are in PostgreSQL's send form, and not plain text or bytes.
@@ -83,6 +85,7 @@ impl Columns<'_> {
                 Some("RTRIM") => Collation::IgnoresEndBlanks,
                 Some(_) => Collation::Unknown,
             },
+            is_uuid: false,
             is_padded: false,
             codec: None,
         };
@@ -95,6 +98,7 @@ impl Columns<'_> {
             oid::NUMERIC => Type::Decimal,
             _ => type_of(&codec.column_type()),
         };
+        input.is_uuid = base.oid == oid::UUID;
         input.is_padded = base.oid == oid::BPCHAR;
         input.collation = match (base.oid, &base.kind) {
             _ if input.kind != Type::Text => Collation::Bytes,
