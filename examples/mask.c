@@ -1,6 +1,7 @@
 /*
  * A user exit that masks a column: all but the last four characters of its text become '*', and a
- * value that is not text becomes NULL. Its argument is TABLE.COLUMN, as the target names them.
+ * value that is not text becomes NULL. Its argument is TABLE.COLUMN, as the target names them. It
+ * covers TABLE_cdc too, but no other table that a mapping fills from the same source.
  *
  *     cc -shared -fPIC -O2 -Iinclude -o mask.so examples/mask.c
  *
@@ -68,10 +69,15 @@ static int mask_side(tapline_exit_change *change, uint32_t side, size_t column) 
     return 1;
 }
 
+static int is_masked(const struct mask *mask, const char *table) {
+    size_t length = strlen(mask->table);
+    return strncmp(table, mask->table, length) == 0 && (!table[length] || strcmp(&table[length], "_cdc") == 0);
+}
+
 int tapline_exit_on_change(void *state, tapline_exit_change *change, const char **message) {
     const struct mask *mask = state;
     const tapline_exit_table *table = change->table;
-    if (strcmp(table->name, mask->table) != 0) return TAPLINE_EXIT_KEEP;
+    if (!is_masked(mask, table->name)) return TAPLINE_EXIT_KEEP;
 
     size_t column = 0;
     while (column < table->column_count && strcmp(table->columns[column].name, mask->column) != 0) column++;

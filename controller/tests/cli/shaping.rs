@@ -118,7 +118,7 @@ fn a_change_table_gets_only_what_its_mapping_and_the_exit_let_through() {
     );
     let mapping =
         "[requests.all.table.t]\nstrategy = \"cdc\"\nwhere = \"n > 0\"\nexclude = [\"pin\"]";
-    let config = format!("{ONE_REQUEST}{}{mapping}", exit(&MASK, "t_cdc.card"));
+    let config = format!("{ONE_REQUEST}{}{mapping}", exit(&MASK, "t.card"));
     let mut controller = Controller::start(&scratch, &config);
     controller.wait_for_request("all", "Replicating");
     scratch.write("UPDATE t SET card = '4111-2222'; UPDATE t SET n = 0; UPDATE t SET n = 2");
