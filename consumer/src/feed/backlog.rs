@@ -132,7 +132,7 @@ impl Feed<'_> {
             let event = reader.next().map_err(|error| match error.kind() {
                 // The next session finds which tables have lost their place.
                 ErrorKind::Lost => crate::Error::new(ErrorKind::Unavailable, error.to_string()),
-                _ => error.into(),
+                _ => error,
             })?;
             let mut has_changes = false;
             match event {
