@@ -64,13 +64,11 @@ fn at_the_throttle_level_a_host_without_scans_is_refused_and_loses_nothing() {
         Vec::from_iter(batches.map(fill)).join(";")
     };
     host.run(&fills(0..10));
-    let status = controller.wait_until(|it| it["hosts"][0]["figures"]["throttled"] == true);
+    let status =
+        controller.wait_until(|it| has_alert(it, "SEVERE", "size limit of the journal of shop"));
+    assert_eq!(status["hosts"][0]["figures"]["throttled"], true);
     assert!(
         has_alert(&status, "SEVERE", "above the warning_level of 10"),
-        "{status:#}"
-    );
-    assert!(
-        has_alert(&status, "SEVERE", "size limit of the journal of shop"),
         "{status:#}"
     );
 
