@@ -153,7 +153,7 @@ fn the_target_ends_equal_and_never_shows_half_a_transaction() {
         }
         writer.finish().succeeded();
     });
-    for _ in 0..if is_full_size() { 3 } else { 1 } {
+    for _ in 0..if is_full_size() { 10 } else { 1 } {
         recovers(&mut consumer);
         cluster.brokers.iter().for_each(|broker| broker.back_up());
         let leader = cluster.leader("shop");
