@@ -8,6 +8,7 @@ mod controlling;
 mod damage;
 mod divergence;
 mod doubt;
+mod events;
 mod from_postgres;
 mod history;
 mod journal_commands;

@@ -10,7 +10,7 @@ use crate::support::{Process, Scratch};
 
 /// Returns once it serves.
 #[track_caller]
-fn relay(scratch: &Scratch, arguments: &str) -> Process {
+pub fn relay(scratch: &Scratch, arguments: &str) -> Process {
     serving(&mut scratch.tapline_command(&format!("relay {arguments}")))
 }
 
