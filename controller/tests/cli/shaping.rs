@@ -252,3 +252,29 @@ fn a_postgresql_source_is_filtered_without_before_images_or_refused() {
     assert_mentions(&controller.log(), &["large value", "REPLICA IDENTITY FULL"]);
     controller.stop();
 }
+
+#[test]
+fn a_comparison_that_would_silently_miss_its_rows_is_refused() {
+    let (scratch, source) = (Scratch::new(), tapline_testbed::postgres_host().database());
+    source.execute(
+        "CREATE TYPE mood AS ENUM ('sad', 'glad');
+        CREATE TABLE t(id int PRIMARY KEY, m mood, f real, span interval)",
+    );
+    let validate = |filter: &str| {
+        let config =
+            crate::support::controller::ONE_REQUEST.replace("sqlite:shop.db", &source.url());
+        scratch.configure(&format!(
+            "{config}[requests.all.table.t]\nwhere = \"{filter}\""
+        ));
+        scratch.tapline("validate")
+    };
+    validate("m IN ('sad', 'glad') AND f <> 0.5 AND f > 0.1 AND span::text = '1 day'").succeeded();
+    for (filter, cause) in [
+        ("m = 'gald'", "no label 'gald'"),
+        ("f IN (0.5, 0.1)", "never exactly 0.1"),
+        ("span = '24 hours'", "spelt differently"),
+    ] {
+        let ran = validate(filter).exited(2);
+        assert!(ran.stderr.contains(cause), "{}", ran.stderr);
+    }
+}

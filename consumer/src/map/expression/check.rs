@@ -173,6 +173,37 @@ impl Checker<'_> {
         Ok((nodes, kind))
     }
 
+    /// Refuses a constant that the column beside it can never equal, since that is a slip.
+    fn refuse_unequalled(&self, operands: &[Typed]) -> Checked<()> {
+        let Some(input) = operands.iter().find_map(|(node, _)| match node {
+            Node::Input(index) => Some(&self.inputs[*index]),
+            _ => None,
+        }) else {
+            return Ok(());
+        };
+        let column = &self.columns.decoded.columns[input.column].name;
+        for (node, _) in operands {
+            if let (Some(labels), Node::Quoted(text)) = (&input.labels, node)
+                && !labels.iter().any(|label| label == text)
+            {
+                return Err(format!(
+                    "{column:?} has no label '{text}', but only {}",
+                    labels.join(", ")
+                ));
+            }
+            if input.is_single
+                && let Ok(Node::Constant(Datum::Real(number))) =
+                    cast_of(node.clone(), Type::Real.form())
+                && f64::from(number as f32).total_cmp(&number).is_ne()
+            {
+                return Err(format!(
+                    "{column:?} is a real, which is never exactly {number}; use BETWEEN"
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// Operands that are compared with each other, under the collation of a column among them.
     fn compared(&self, operands: Vec<Typed>, needs_order: bool) -> Checked<Vec<Node>> {
         let mut common = Type::Open;
@@ -206,11 +237,17 @@ impl Checker<'_> {
             Some(Collation::Unordered) if needs_order => {
                 return refusal("is read as text, which sorts otherwise");
             }
+            Some(Collation::Unordered) if collated.is_some_and(|it| it.labels.is_none()) => {
+                return refusal("is read as text, in which equal values may be spelt differently");
+            }
             Some(Collation::Unknown) => {
                 return refusal("has a collation that only the source knows");
             }
             _ => None,
         };
+        if !needs_order {
+            self.refuse_unequalled(&operands)?;
+        }
         let take = |(node, kind): Typed| {
             let node = match kind {
                 Type::Open if collated.is_some_and(|it| it.is_uuid) => cast_of(node, Form::Uuid)?,

@@ -40,6 +40,10 @@ pub struct Input {
     pub collation: Collation,
     /// A literal that it is compared with may be spelt in any of a UUID's ways.
     pub is_uuid: bool,
+    /// An enum's.
+    pub labels: Option<Vec<String>>,
+    /// It is a `real`, which is read as a double.
+    pub is_single: bool,
     /// Blanks at the end are no part of its values, as in `char(n)`.
     is_padded: bool,
     /// For values that are in PostgreSQL's send form, and not plain text or bytes.
@@ -86,6 +90,8 @@ impl Columns<'_> {
                 Some(_) => Collation::Unknown,
             },
             is_uuid: false,
+            labels: None,
+            is_single: false,
             is_padded: false,
             codec: None,
         };
@@ -99,6 +105,10 @@ impl Columns<'_> {
             _ => type_of(&codec.column_type()),
         };
         input.is_uuid = base.oid == oid::UUID;
+        input.is_single = base.oid == oid::FLOAT4;
+        if let TypeKind::Enum(labels) = &base.kind {
+            input.labels = Some(labels.clone());
+        }
         input.is_padded = base.oid == oid::BPCHAR;
         input.collation = match (base.oid, &base.kind) {
             _ if input.kind != Type::Text => Collation::Bytes,
