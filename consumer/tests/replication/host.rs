@@ -224,7 +224,8 @@ impl Source for HostSource {
     }
 
     fn files(&self) -> Vec<PathBuf> {
-        vec![self.journal.dir().with_file_name("source.db")]
+        let folder = self.journal.dir();
+        vec![folder.with_file_name("source.db"), folder.into()]
     }
 
     fn journal(&self) -> tapline_consumer::Journal {

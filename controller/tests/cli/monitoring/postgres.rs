@@ -20,7 +20,11 @@ fn the_worker_is_paused_by_a_lease_and_disabling_keeps_what_it_has_yet_to_read()
         let shown = pair.on_source("journal show", "--json").succeeded().stdout;
         shown.matches("\"insert\"").count()
     };
-    let is_paused = |status: &serde_json::Value| status["hosts"][0]["state"] == "inactive";
+    let is_paused = |status: &serde_json::Value| {
+        // A host is also inactive until it has been asked.
+        let host = &status["hosts"][0];
+        host["state"] == "inactive" && host.to_string().contains("paused")
+    };
 
     scratch.tapline("stop --targets").succeeded();
     pair.write(&["INSERT INTO a VALUES (1), (2), (3)"]);
