@@ -2,6 +2,7 @@
 //!
 //! Each run is the whole of a consumer's catching up, in a new database, until the target is on disk.
 
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use tapline_benches::{Bench, Contender, Target, timed};
@@ -20,6 +21,7 @@ const ROWS_PER_TRANSACTION: u64 = 100;
 struct Case {
     workload: Workload,
     request: Request,
+    parallel: Option<NonZeroUsize>,
     /// Run on the target before the backlog.
     meddling: String,
     /// A table, and how many rows it must have in the end.
@@ -35,6 +37,7 @@ impl Case {
                 changes,
             },
             request: Request::default(),
+            parallel: None,
             meddling: String::new(),
             outcome: ("t", changes),
         }
@@ -65,6 +68,7 @@ impl Case {
         let options = Options {
             once: true,
             requests,
+            parallel: self.parallel,
             ..Options::default()
         };
         let catch_up = || run(&source, &url(&target), &options, &Stop::default());
@@ -89,13 +93,19 @@ pub fn change_table(bench: &mut Bench, clusters: &Clusters) {
         ..Case::mirror(changes)
     };
     history.request.strategy = Strategy::Cdc;
+    let two = Case {
+        parallel: NonZeroUsize::new(2),
+        ..history.clone()
+    };
+    let two = two.contender("parallel = 2", clusters);
     let (copy, ours) = (history.clone(), history.contender("change table", clusters));
     let copy = Contender::new("COPY of its rows", || copy.time_copy(clusters));
     let mirror = Case::mirror(changes).contender("mirror", clusters);
-    let times = bench.interleave(row, ROUNDS, [ours, mirror, copy]);
-    let [ours, mirror, copy] = times.map(|it| it.per_second(changes));
+    let times = bench.interleave(row, ROUNDS, [ours, two, mirror, copy]);
+    let [ours, two, mirror, copy] = times.map(|it| it.per_second(changes));
     bench.compare(row, &ours, &mirror, Target::Faster(0.9));
     bench.compare(row, &ours, &copy, Target::Faster(0.9));
+    bench.compare(&format!("{row}, parallel = 2"), &two, &mirror, Target::None);
 }
 
 pub fn collisions(bench: &mut Bench, clusters: &Clusters) {
