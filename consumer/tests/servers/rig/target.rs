@@ -126,7 +126,8 @@ impl Target {
             Self::Sqlite(_) => format!("SELECT name FROM pragma_table_info('{table}')"),
             Self::Server(database) => format!(
                 "SELECT column_name FROM information_schema.columns
-                 WHERE table_schema IN ('public', '{}') AND table_name = '{table}'",
+                 WHERE table_schema IN ('public', '{}') AND table_name = '{table}'
+                 ORDER BY ordinal_position",
                 database.name()
             ),
         })

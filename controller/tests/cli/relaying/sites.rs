@@ -125,8 +125,7 @@ fn postgres_is_followed_with_its_sequences_and_is_not_its_own_target() {
 }
 
 #[test]
-fn a_request_that_catches_up_under_load_misses_nothing_though_messages_are_late() {
-    // Small messages keep the reader waiting for the next.
+fn a_request_that_catches_up_under_load_misses_nothing() {
     let (broker, scratch) = (Broker::start("max_payload: 2KB"), Scratch::captured(TABLES));
     let url = format!("nats://{}/shop", broker.server());
     let _relay = relay(&scratch, &format!("sqlite:shop.db {url}"));
