@@ -103,7 +103,7 @@ pub fn change_table(bench: &mut Bench, clusters: &Clusters) {
     let mirror = Case::mirror(changes).contender("mirror", clusters);
     let times = bench.interleave(row, ROUNDS, [ours, two, mirror, copy]);
     let [ours, two, mirror, copy] = times.map(|it| it.per_second(changes));
-    bench.compare(row, &ours, &mirror, Target::Faster(0.9));
+    bench.compare(row, &ours, &mirror, Target::Faster(1.0));
     bench.compare(row, &ours, &copy, Target::Faster(0.9));
     bench.compare(&format!("{row}, parallel = 2"), &two, &mirror, Target::None);
 }

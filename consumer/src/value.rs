@@ -156,3 +156,18 @@ impl Display for Time {
         }
     }
 }
+
+pub(crate) fn date_and_time(moment: jiff::civil::DateTime) -> (Date, Time) {
+    let date = Date {
+        year: moment.year(),
+        month: moment.month() as u8,
+        day: moment.day() as u8,
+    };
+    let time = Time {
+        hour: moment.hour() as u8,
+        minute: moment.minute() as u8,
+        second: moment.second() as u8,
+        microsecond: moment.subsec_nanosecond() as u32 / 1000,
+    };
+    (date, time)
+}

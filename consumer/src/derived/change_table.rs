@@ -6,6 +6,7 @@ use tapline::Position;
 
 use super::layout::CHANGE_COLUMNS;
 use crate::stream::{RowChange, Stamp};
+use crate::value::date_and_time;
 use crate::{Changes, Date, Error, ErrorKind, Operation, Result, Row, Schema, Time, Value};
 
 pub(crate) const OWN_COLUMNS: usize = CHANGE_COLUMNS.len();
@@ -199,19 +200,7 @@ fn moment(unix_microseconds: u64) -> Option<(Date, Time)> {
         .ok()
         .filter(|&it| it != 0)?;
     let moment = jiff::Timestamp::from_microsecond(microseconds).ok()?;
-    let moment = jiff::tz::Offset::UTC.to_datetime(moment);
-    let date = Date {
-        year: moment.year(),
-        month: moment.month() as u8,
-        day: moment.day() as u8,
-    };
-    let time = Time {
-        hour: moment.hour() as u8,
-        minute: moment.minute() as u8,
-        second: moment.second() as u8,
-        microsecond: (microseconds % 1_000_000) as u32,
-    };
-    Some((date, time))
+    Some(date_and_time(jiff::tz::Offset::UTC.to_datetime(moment)))
 }
 
 #[cold]

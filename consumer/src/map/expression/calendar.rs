@@ -6,6 +6,7 @@ use jiff::{SignedDuration, civil};
 
 use super::datum::{Datum, Fault, Outcome, Type};
 use super::number::Operator;
+use crate::value::date_and_time;
 use crate::{Date, Decimal, Time, Value};
 
 pub const NO_DATE: Fault = Fault::Invalid("a value is not a date or a time of the years 1 to 9999");
@@ -102,17 +103,7 @@ fn civil(datum: &Datum<'_>) -> Outcome<civil::DateTime> {
 }
 
 fn timestamp(moment: civil::DateTime) -> Outcome<Datum<'static>> {
-    let date = Date {
-        year: moment.year(),
-        month: moment.month() as u8,
-        day: moment.day() as u8,
-    };
-    let time = Time {
-        hour: moment.hour() as u8,
-        minute: moment.minute() as u8,
-        second: moment.second() as u8,
-        microsecond: moment.subsec_nanosecond() as u32 / 1000,
-    };
+    let (date, time) = date_and_time(moment);
     (date.year >= 1)
         .then_some(Datum::Timestamp(date, time))
         .ok_or(NO_DATE)
