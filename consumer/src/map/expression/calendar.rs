@@ -6,6 +6,7 @@ use jiff::{SignedDuration, civil};
 
 use super::datum::{Datum, Fault, Outcome, Type};
 use super::number::Operator;
+use crate::target::form::INFINITIES;
 use crate::value::date_and_time;
 use crate::{Date, Decimal, Time, Value};
 
@@ -64,6 +65,9 @@ pub fn read(text: &[u8]) -> Option<Datum<'static>> {
         Datum::of(value).ok().map(Datum::into_owned)
     };
     let text = text.trim_ascii();
+    if let Some(infinity) = infinity(&Datum::Text(text.into())) {
+        return Some(infinity);
+    }
     let mut kinds = [Type::Date, Type::Instant, Type::Time].into_iter();
     kinds.find_map(|kind| plain(kind, text)).or_else(|| {
         let (local, offset) = text.split_at(text.iter().rposition(|b| b"+-".contains(b))?);
@@ -76,6 +80,15 @@ pub fn read(text: &[u8]) -> Option<Datum<'static>> {
         let local = civil(&plain(Type::Timestamp, local.trim_ascii_end())?).ok()?;
         timestamp(local.checked_sub(east).ok()?).ok()
     })
+}
+
+/// The same, if it is one of PostgreSQL's two infinite dates. They are kept as their text.
+pub fn infinity(datum: &Datum<'_>) -> Option<Datum<'static>> {
+    let Datum::Text(text) = datum else {
+        return None;
+    };
+    let found = INFINITIES.iter().find(|it| text.eq_ignore_ascii_case(it));
+    found.map(|&it| Datum::Text(it.into()))
 }
 
 fn minutes(digits: [u8; 4]) -> Option<i64> {
@@ -112,7 +125,7 @@ fn timestamp(moment: civil::DateTime) -> Outcome<Datum<'static>> {
 pub fn compare(a: &Datum<'_>, b: &Datum<'_>) -> Outcome<Ordering> {
     match (a, b) {
         (Datum::Time(a), Datum::Time(b)) => Ok(a.cmp(b)),
-        (Datum::Text(text), _) => match read(text) {
+        (Datum::Text(text), _) => match read(text).filter(|it| infinity(it).is_none()) {
             Some(a) => compare(&a, b),
             None => beyond_the_calendar(text),
         },
@@ -146,6 +159,9 @@ pub fn apply(operator: Operator, a: &Datum<'_>, b: &Datum<'_>) -> Outcome<Datum<
         }
         _ => return Err(NO_DATE),
     };
+    if let Some(infinity) = infinity(date) {
+        return Ok(infinity);
+    }
     let days = i32::try_from(days).map_err(|_| NO_DATE)?;
     let sum = civil(date)?.checked_add(SignedDuration::from_hours(24 * i64::from(days)));
     Ok(Datum::Date(
@@ -181,6 +197,9 @@ pub fn extract(field: Field, datum: &Datum<'_>) -> Outcome<Datum<'static>> {
 
 /// The start of the year, or whatever `field` is, that a moment lies in.
 pub fn truncate(field: Field, datum: &Datum<'_>) -> Outcome<Datum<'static>> {
+    if let Some(infinity) = infinity(datum) {
+        return Ok(infinity);
+    }
     let (mut date, time) = parts(datum)?;
     match field {
         Field::Year => (date.month, date.day) = (1, 1),

@@ -32,6 +32,7 @@ pub fn cast(datum: Datum<'_>, form: Form) -> Outcome<Datum<'_>> {
     };
     Ok(match form {
         Form::Any | Form::Postgres => datum,
+        _ if kind.has_date() && calendar::infinity(&datum).is_some() => datum,
         Form::Boolean => Datum::Boolean(number::compare(&datum, &Datum::Integer(0))?.is_ne()),
         Form::Integer { min, max } => {
             let number = Some(number::integer(&datum)?).filter(|it| (min..=max).contains(it));
@@ -102,6 +103,8 @@ pub fn store_exactly<'b>(
         datum => datum,
     };
     let datum = match (&datum, kind) {
+        // A target that has no such date takes it as text, as it does a source's.
+        (Datum::Text(_), _) if kind.has_date() => return Some(datum.to_value(buffer)),
         (Datum::Boolean(_), Type::Text) => cast(datum, Type::Text.form()).ok()?,
         (Datum::Decimal(_) | Datum::Big(_), Type::Integer | Type::Boolean | Type::Real)
         | (Datum::Timestamp(..), Type::Date) => {

@@ -120,7 +120,7 @@ impl Checker<'_> {
         Ok((Node::Chain(Box::new(first), steps), kind))
     }
 
-    fn call(&self, function: Function, mut arguments: Vec<Typed>) -> Checked<Typed> {
+    fn call(&self, mut function: Function, mut arguments: Vec<Typed>) -> Checked<Typed> {
         let name = function.name();
         let (arguments, kind) = match function {
             Function::And | Function::Or | Function::Not | Function::Is(_) => {
@@ -140,12 +140,33 @@ impl Checker<'_> {
             _ if arguments.is_empty() => return Err(format!("{name} needs an argument")),
             Function::Coalesce | Function::NullIf | Function::Extreme(_) => unite(arguments, name)?,
             Function::Concat => {
+                arguments
+                    .iter_mut()
+                    .for_each(|it| self.keep_padding(&mut it.0));
                 let parts = arguments.into_iter().map(spelt);
                 (parts.collect::<Checked<_>>()?, Type::Text)
             }
-            Function::Strict(function) => strict(function, arguments)?,
+            Function::Strict(called) => {
+                if let (Strict::Like { .. }, Node::Input(index)) = (called, &arguments[0].0)
+                    && self.inputs[*index].collation == Collation::IgnoresCase
+                {
+                    function = Function::Strict(Strict::Like { ignores_case: true });
+                } else if matches!(called, Strict::Like { .. } | Strict::OctetLength) {
+                    self.keep_padding(&mut arguments[0].0);
+                }
+                strict(called, arguments)?
+            }
         };
         Ok((Node::Call(function, arguments), kind))
+    }
+
+    /// For the few functions that PostgreSQL gives a `char(n)` as it is stored.
+    fn keep_padding(&self, node: &mut Node) {
+        if let Node::Input(index) = *node
+            && self.inputs[index].is_padded
+        {
+            *node = Node::Padded(index);
+        }
     }
 
     fn case(&self, operand: Option<Typed>, arguments: Vec<Typed>) -> Checked<(Vec<Node>, Type)> {
@@ -292,7 +313,7 @@ fn strict(function: Strict, arguments: Vec<Typed>) -> Checked<(Vec<Node>, Type)>
         }
         Plus | Negate | Absolute | Sign | Round(_) => (&[Number], 1, None),
         Like { .. } => (&[Text, Text, Text], 2, Some(Type::Boolean)),
-        Recase { .. } | LowerAscii => (&[Text], 1, Some(Type::Text)),
+        Recase { .. } | LowerAscii | InUtc => (&[Text], 1, Some(Type::Text)),
         Length | OctetLength => (&[TextOrBytes], 1, Some(Type::Integer)),
         Trim { .. } => (&[Text, Text], 1, Some(Type::Text)),
         Substring => (&[Text, Integer, Integer], 2, Some(Type::Text)),
@@ -373,10 +394,9 @@ fn convert((node, from): Typed, to: Type) -> Checked<Node> {
 
 /// A value that is about to become text. A moment says that it is in UTC.
 fn spelt((node, kind): Typed) -> Checked<Node> {
-    let zone = (Operator::Concatenate, Node::Constant(text::owned("+00")));
     match kind {
         Type::Open => convert((node, kind), Type::Text),
-        Type::Instant => Ok(Node::Chain(Box::new(node), vec![zone])),
+        Type::Instant => Ok(Node::Call(Function::Strict(Strict::InUtc), vec![node])),
         _ => Ok(node),
     }
 }

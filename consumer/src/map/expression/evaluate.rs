@@ -37,6 +37,7 @@ impl<'a> Evaluation<'a> {
                 }
                 return Ok(result);
             }
+            Node::Padded(index) => return self.inputs[*index].read_padded(self.changes, self.row),
             Node::Cast(operand, form) => return cast::cast(self.value(operand)?, *form),
             Node::Call(function, arguments) => (*function, &arguments[..]),
             _ => return Ok(boolean(self.truth(node)?)),
@@ -198,6 +199,11 @@ fn apply<'a>(operator: Operator, a: Datum<'a>, b: &Datum<'_>) -> Outcome<Datum<'
             })
         }
         (Datum::Date(_) | Datum::Timestamp(..), _) | (_, Datum::Date(_) | Datum::Timestamp(..)) => {
+            calendar::apply(operator, &a, b)
+        }
+        (Datum::Text(_), _) | (_, Datum::Text(_))
+            if calendar::infinity(&a).or(calendar::infinity(b)).is_some() =>
+        {
             calendar::apply(operator, &a, b)
         }
         _ => number::apply(operator, &a, b),

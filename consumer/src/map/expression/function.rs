@@ -62,6 +62,8 @@ pub enum Strict {
     },
     /// What SQLite's NOCASE compares.
     LowerAscii,
+    /// A moment as text, with its offset.
+    InUtc,
     Length,
     OctetLength,
     Trim {
@@ -178,6 +180,12 @@ impl Strict {
                 Datum::Text(text) => Datum::Text(text.to_ascii_lowercase().into()),
                 other => other,
             },
+            Self::InUtc if calendar::infinity(&a).is_some() => a,
+            Self::InUtc => {
+                let text = string(a)?;
+                let (moment, era) = text.split_at(text.strip_suffix(" BC").unwrap_or(&text).len());
+                text::owned([moment, "+00", era].concat())
+            }
             Self::Length if !matches!(a, Datum::Bytes(_)) => Datum::Integer(length(&string(a)?)),
             Self::Length | Self::OctetLength => Datum::Integer(text::bytes(a)?.len() as i64),
             Self::Trim { start, end } => {

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use super::datum::{Datum, Outcome, Type};
-use super::{calendar, number};
+use super::{calendar, number, text};
 use crate::decode::postgres::{Codec, TypeKind, oid};
 use crate::target::form::Kind;
 use crate::{Changes, ColumnType, Row, Schema, Storage, Value};
@@ -45,7 +45,7 @@ pub struct Input {
     /// It is a `real`, which is read as a double.
     pub is_single: bool,
     /// Blanks at the end are no part of its values, as in `char(n)`.
-    is_padded: bool,
+    pub is_padded: bool,
     /// For values that are in PostgreSQL's send form, and not plain text or bytes.
     codec: Option<(Codec, RefCell<Changes>)>,
 }
@@ -144,8 +144,16 @@ impl Input {
         match (changes.get(row, self.column), self.kind) {
             (Value::Integer(number), Type::Integer) => Ok(Datum::Integer(number)),
             (Value::Text(text), Type::Text) if !self.is_padded => Ok(Datum::Text(text.into())),
+            (value @ (Value::Text(_) | Value::Blob(_)), _) if self.is_padded => {
+                let text = text::string(self.convert(value)?)?;
+                Ok(text::part(text, |it| it.trim_end_matches(' ')))
+            }
             (value, _) => self.convert(value),
         }
+    }
+
+    pub fn read_padded<'a>(&self, changes: &'a Changes, row: Row) -> Outcome<Datum<'a>> {
+        self.convert(changes.get(row, self.column))
     }
 
     fn convert<'a>(&self, value: Value<'a>) -> Outcome<Datum<'a>> {
@@ -170,10 +178,6 @@ impl Input {
                 Ok(Datum::Boolean(number == 1))
             }
             (Value::Integer(_) | Value::Real(_), Type::Decimal) => number::exact(Datum::of(value)?),
-            (Value::Text(text), Type::Text) if self.is_padded => {
-                let blanks = text.iter().rev().take_while(|&&byte| byte == b' ').count();
-                Ok(Datum::Text(text[..text.len() - blanks].into()))
-            }
             (Value::Text(text), Type::Decimal | Type::Real) => {
                 number::read(text).or(Datum::of(value))
             }

@@ -33,6 +33,8 @@ enum Node {
     Quoted(String),
     /// An index into [`Expression::inputs`].
     Input(usize),
+    /// The same, with the blanks that pad a `char(n)`.
+    Padded(usize),
     Constant(Datum<'static>),
     /// Operators that are applied from left to right. However long, it is one level deep.
     Chain(Box<Node>, Vec<(Operator, Node)>),

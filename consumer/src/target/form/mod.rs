@@ -10,6 +10,9 @@ use std::fmt::Write;
 use crate::Value;
 pub use kind::Kind;
 
+/// PostgreSQL's dates before and after all others.
+pub(crate) const INFINITIES: [&[u8]; 2] = [b"-infinity", b"infinity"];
+
 /// The type of a target's column, as far as it decides which values fit.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub enum Form {
@@ -130,6 +133,12 @@ impl Form {
                 limit.allows(bytes).then_some(Value::Blob(bytes))
             }
             Self::Uuid => uuid(value, scratch),
+            // Only PostgreSQL's years have no end.
+            Self::Date { years } | Self::Timestamp { years, .. } | Self::Instant { years, .. }
+                if years.1 == i16::MAX && INFINITIES.map(Value::Text).contains(&value) =>
+            {
+                Some(value)
+            }
             Self::Date { years } => calendar::date(value, years),
             Self::Time { digits } => calendar::time(value, digits),
             Self::Timestamp { years, digits } => calendar::timestamp(value, years, digits),

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use bytes::{Buf, BufMut};
 
-use crate::target::form::Form;
+use crate::target::form::{Form, INFINITIES};
 use crate::{Date, Time, Value};
 
 /// Opens the stream of a binary COPY: a signature, no flags and no extension.
@@ -36,6 +36,22 @@ pub(super) fn put(out: &mut Vec<u8>, form: Form, value: Value<'_>) {
                     .fold(0u128, |sum, digit| sum << 4 | u128::from(digit))
                     .to_be_bytes(),
             );
+        }
+        (Value::Text(infinity), Form::Date { .. }) => {
+            let days = if infinity[0] == b'-' {
+                i32::MIN
+            } else {
+                i32::MAX
+            };
+            put_bytes(out, &days.to_be_bytes());
+        }
+        (Value::Text(infinity), Form::Timestamp { .. } | Form::Instant { .. }) => {
+            let count = if infinity[0] == b'-' {
+                i64::MIN
+            } else {
+                i64::MAX
+            };
+            put_bytes(out, &count.to_be_bytes());
         }
         (Value::Text(bytes) | Value::Blob(bytes), _) => put_bytes(out, bytes),
         (Value::Integer(number), Form::Boolean) => put_bytes(out, &[number as u8]),
@@ -125,7 +141,7 @@ pub(super) fn next<'a>(rest: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     }
 }
 
-/// A value as [`Form::store`] gives it. `None`: no source's value is stored so, as for 'infinity'.
+/// A value as [`Form::store`] gives it. `None`: no source's value is stored so, as in the year 40000.
 #[inline(always)]
 pub(super) fn get<'a>(
     form: Form,
@@ -150,6 +166,11 @@ pub(super) fn get<'a>(
             form.store(Value::Text(digits.as_bytes()), scratch)?
         }
         Form::Uuid => form.store(Value::Blob(bytes), scratch)?,
+        Form::Date { .. } | Form::Timestamp { .. } | Form::Instant { .. }
+            if infinity(bytes).is_some() =>
+        {
+            Value::Text(INFINITIES[infinity(bytes)?])
+        }
         Form::Date { .. } => Value::Date(date(bytes.try_get_i32().ok()?.into())?),
         Form::Time { .. } => Value::Time(time(bytes.try_get_i64().ok()?)?),
         Form::Timestamp { .. } | Form::Instant { .. } => {
@@ -158,6 +179,16 @@ pub(super) fn get<'a>(
             Value::Timestamp(day, time(count.rem_euclid(MICROSECONDS_A_DAY))?)
         }
     })
+}
+
+/// Which of the [`INFINITIES`] a date or a timestamp is: the least number, or the greatest.
+#[inline]
+fn infinity(bytes: &[u8]) -> Option<usize> {
+    match bytes {
+        [0x80, rest @ ..] if rest.iter().all(|&byte| byte == 0) => Some(0),
+        [0x7f, rest @ ..] if rest.iter().all(|&byte| byte == 0xff) => Some(1),
+        _ => None,
+    }
 }
 
 fn spell_numeric(mut bytes: &[u8], out: &mut String) -> Option<()> {
