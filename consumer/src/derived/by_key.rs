@@ -1,5 +1,8 @@
 //! Puts encoded rows in the order of their keys, in flat memory.
 
+use bigdecimal::BigDecimal;
+use bigdecimal::num_bigint::Sign;
+
 use crate::decode::postgres::{oid, readable};
 use crate::target::form::Kind;
 use crate::verify::encoding::{decode, encode};
@@ -55,24 +58,43 @@ fn order_of(schema: &Schema, row: &[u8]) -> Vec<u8> {
                 readable(kind, form, &mut scratch),
                 kind.underlying().oid == oid::NUMERIC,
             ),
-            (_, value) => (value, matches!(Kind::of(kind), Some(Kind::Decimal(_)))),
+            (_, value) => (
+                value,
+                matches!(Kind::of(kind), Some(Kind::Decimal(_)))
+                    || schema.columns[column].source_type == Some(oid::NUMERIC),
+            ),
         };
-        // Decimals come with any scale, and as text. Their digits settle what a float cannot.
+        // Decimals come with any scale, and as text.
         let digits = match value {
             Value::Text(text) if is_decimal => Some(String::from_utf8_lossy(text).into_owned()),
             _ => is_decimal.then(|| value.to_string()),
         };
         match (digits, value) {
-            (Some(digits), _) => {
-                bytes.extend(order_of_float(digits.parse().unwrap_or(f64::NAN)));
-                bytes.extend(digits.bytes().chain([0]));
-            }
+            (Some(digits), _) => bytes.extend(order_of_decimal(&digits)),
             (_, Value::Text(text) | Value::Blob(text)) => bytes.extend(text.iter().chain([&0])),
             (_, Value::Real(number)) => bytes.extend(order_of_float(number)),
             _ => encode(value, &mut bytes),
         }
     }
     bytes
+}
+
+/// Its sign, its magnitude and its digits. NaN, like any other text, comes after all numbers.
+fn order_of_decimal(text: &str) -> Vec<u8> {
+    let Ok(number) = text.parse::<BigDecimal>() else {
+        let class = if text == "-Infinity" { 0 } else { 4 };
+        return [&[class], text.as_bytes(), &[0]].concat();
+    };
+    let (digits, scale) = number.normalized().into_bigint_and_scale();
+    let (class, flip) = match digits.sign() {
+        Sign::Minus => (1, u8::MAX),
+        Sign::NoSign => (2, 0),
+        Sign::Plus => (3, 0),
+    };
+    let digits = digits.magnitude().to_string();
+    let magnitude = order_of_float(digits.len() as f64 - scale as f64);
+    let bytes = magnitude.into_iter().chain(digits.bytes()).chain([0]);
+    Vec::from_iter([class].into_iter().chain(bytes.map(|byte| byte ^ flip)))
 }
 
 fn order_of_float(number: f64) -> [u8; 8] {
