@@ -97,7 +97,7 @@ impl Meter {
             tables: state.tables.clone(),
             queue: state.queue,
             policies: PolicyWork {
-                exit_calls: state.exits.calls.load(Relaxed),
+                exit_calls: state.exits.calls(),
                 exit_microseconds: state.exits.nanoseconds.load(Relaxed) / 1000,
                 ..state.policies
             },

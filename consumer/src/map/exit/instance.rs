@@ -13,14 +13,32 @@ use super::library::Library;
 use crate::{Error, ErrorKind, Result};
 
 /// Reading the clock would cost more than a quick call, so one in so many stands for them all.
-const SAMPLED: u32 = 31;
+const SAMPLED: u32 = 61;
 const QUICK: Duration = Duration::from_micros(1);
 
 /// What the exits of a consumer have done.
 #[derive(Debug, Default)]
 pub(crate) struct ExitWork {
-    pub calls: AtomicU64,
+    /// The calls of the instances that are gone, and a count for each of the others. With only one
+    /// writer, that needs no atomic addition.
+    calls: Mutex<(u64, Vec<Arc<AtomicU64>>)>,
     pub nanoseconds: AtomicU64,
+}
+
+impl ExitWork {
+    pub fn calls(&self) -> u64 {
+        let (past, counts) = &*self.calls.lock().unwrap_or_else(PoisonError::into_inner);
+        past + counts.iter().map(|it| it.load(Relaxed)).sum::<u64>()
+    }
+
+    fn new_count(&self) -> Arc<AtomicU64> {
+        let (past, counts) = &mut *self.calls.lock().unwrap_or_else(PoisonError::into_inner);
+        let ended = counts.extract_if(.., |it| Arc::get_mut(it).is_some());
+        *past += ended.map(|it| it.load(Relaxed)).sum::<u64>();
+        let count = Arc::default();
+        counts.push(Arc::clone(&count));
+        count
+    }
 }
 
 pub(super) struct Instance(Mutex<State>);
@@ -33,6 +51,7 @@ pub(super) struct State {
     coming: Option<(Position, u64)>,
     user: String,
     is_in_transaction: bool,
+    calls: Option<Arc<AtomicU64>>,
     /// How many calls the next timed one stands for, and how many are left until then.
     stride: u32,
     untimed: u32,
@@ -81,6 +100,7 @@ impl Instance {
             coming: None,
             user: String::new(),
             is_in_transaction: false,
+            calls: None,
             stride: 1,
             untimed: 0,
         }))
@@ -96,14 +116,8 @@ impl State {
     /// Whether the exit keeps the change.
     #[inline]
     pub fn on_change(&mut self, table: &Described, call: &mut Call<'_>) -> Result<bool> {
-        if let Some((position, time)) = self.coming.take() {
-            let user = std::mem::take(&mut self.user);
-            let answer = self.timed(|opened| opened.on_begin(position, time, &user))?;
-            self.user = user;
-            self.check(answer, || {
-                format!("at the start of the transaction at {position}")
-            })?;
-            self.is_in_transaction = true;
+        if let Some((position, time)) = self.coming {
+            self.on_begin(position, time)?;
         }
         let answer = self.timed(|opened| opened.on_change(table, call))?;
         match answer.result {
@@ -114,8 +128,32 @@ impl State {
         }
     }
 
-    #[inline]
+    fn on_begin(&mut self, position: Position, commit_time: u64) -> Result<()> {
+        self.coming = None;
+        let user = std::mem::take(&mut self.user);
+        let answer = self.timed(|opened| opened.on_begin(position, commit_time, &user))?;
+        self.user = user;
+        self.check(answer, || {
+            format!("at the start of the transaction at {position}")
+        })?;
+        self.is_in_transaction = true;
+        Ok(())
+    }
+
+    #[inline(always)]
     fn timed(&mut self, call: impl FnOnce(&mut Opened) -> Answer) -> Result<Answer> {
+        match (&mut self.opened, &self.calls) {
+            (Some(opened), Some(calls)) if self.untimed > 0 => {
+                self.untimed -= 1;
+                calls.store(calls.load(Relaxed) + 1, Relaxed);
+                Ok(call(opened))
+            }
+            _ => self.sampled(call),
+        }
+    }
+
+    #[inline(never)]
+    fn sampled(&mut self, call: impl FnOnce(&mut Opened) -> Answer) -> Result<Answer> {
         let opened = match &mut self.opened {
             Some(opened) => opened,
             none => none.insert(self.library.open()?),
@@ -123,16 +161,13 @@ impl State {
         let Some(work) = self.library.work.get() else {
             return Ok(call(opened));
         };
-        work.calls.fetch_add(1, Relaxed);
-        let began = (self.untimed == 0).then(Instant::now);
-        let answer = call(opened);
-        if let Some(spent) = began.map(|began| began.elapsed()) {
-            work.nanoseconds
-                .fetch_add((spent * self.stride).as_nanos() as u64, Relaxed);
-            self.stride = if spent < QUICK { SAMPLED } else { 1 };
-            self.untimed = self.stride;
-        }
-        self.untimed -= 1;
+        (self.calls.get_or_insert_with(|| work.new_count())).fetch_add(1, Relaxed);
+        let began = Instant::now();
+        let (answer, spent) = (call(opened), began.elapsed());
+        let stands_for = self.stride - self.untimed;
+        (work.nanoseconds).fetch_add((spent * stands_for).as_nanos() as u64, Relaxed);
+        self.stride = if spent < QUICK { SAMPLED } else { 1 };
+        self.untimed = self.stride - 1;
         Ok(answer)
     }
 
