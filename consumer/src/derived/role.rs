@@ -61,6 +61,12 @@ impl Role {
         matches!(self, Self::Derived { .. })
     }
 
+    /// Whether the table is a change table, whose rows are appended in their key's order and never
+    /// looked for.
+    pub(crate) fn only_grows(&self) -> bool {
+        matches!(self, Self::Derived { kind, .. } if *kind != Derivation::Queue)
+    }
+
     /// The name under which users know a table that is called `name` on the target.
     pub fn shown_name<'a>(&'a self, name: &'a str) -> &'a str {
         match self {

@@ -93,7 +93,8 @@ impl Postgres {
         let mut has_spare = false;
         let mut has_key = key.is_empty();
         for index in self.indexes(place)? {
-            let is_the_key = index.unique && index.columns == key && index.primary == primary;
+            let is_the_key = index.columns == key
+                && (layout.only_grows || index.unique && index.primary == primary);
             has_key |= is_the_key;
             has_spare |= index.name.starts_with(INDEX);
             if is_the_key || !index.name.starts_with(KEY) {
@@ -112,6 +113,10 @@ impl Postgres {
         if !has_key {
             let (name, columns) = (format!("{KEY}{}", random_name()), list::<Self>(&key));
             let built = self.run(&match primary {
+                // A B-tree would take the server two fifths of its time.
+                _ if layout.only_grows => format!(
+                    "CREATE INDEX {name} ON {path} USING brin ({columns}) WITH (autosummarize)"
+                ),
                 true => format!("ALTER TABLE {path} ADD CONSTRAINT {name} PRIMARY KEY ({columns})"),
                 false => format!("CREATE UNIQUE INDEX {name} ON {path} ({columns})"),
             });

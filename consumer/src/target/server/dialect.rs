@@ -258,6 +258,8 @@ pub(crate) struct Layout {
     pub key: Vec<usize>,
     /// The key may hold NULL, so it is a unique index and no primary key.
     pub nullable_key: bool,
+    /// Rows come in the key's order and are never looked for, so its index need not be unique.
+    pub only_grows: bool,
     /// These are never unique.
     pub indexes: Vec<Vec<usize>>,
 }

@@ -113,7 +113,8 @@ impl Existing {
             .key
             .iter()
             .map(|&column| &schema.columns[column].name);
-        if schema.key.is_empty() || self.is_unique_on::<S>(key.clone()) {
+        let needs_none = schema.key.is_empty() || schema.hints.role.only_grows();
+        if needs_none || self.is_unique_on::<S>(key.clone()) {
             return Ok(());
         }
         let key: Vec<_> = key.map(|name| S::quoted(name)).collect();
@@ -271,6 +272,7 @@ impl<S: Server> Session<S> {
                     columns: columns.collect(),
                     key: fed.key.clone(),
                     nullable_key: true,
+                    only_grows: false,
                     indexes: Vec::new(),
                 };
                 refit = Some(Box::new(Refit::of_users_table::<S>(

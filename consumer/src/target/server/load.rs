@@ -40,6 +40,7 @@ impl Layout {
             columns: self.columns.iter().filter(is_kept).cloned().collect(),
             key: schema.key.clone(),
             nullable_key: self.nullable_key,
+            only_grows: self.only_grows,
             indexes: schema
                 .indexes
                 .iter()
@@ -100,6 +101,7 @@ impl<S: Server> Session<S> {
             columns: (0..schema.columns.len()).map(define).collect(),
             key: schema.key.clone(),
             nullable_key: !has_rowid && (has_had_null || schema.key.iter().any(is_nullable)),
+            only_grows: schema.hints.role.only_grows(),
             indexes: Vec::new(),
         };
         let has_spellings = spelling::is_needed(schema, &layout, created);

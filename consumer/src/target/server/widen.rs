@@ -251,6 +251,7 @@ impl<S: Server> Session<S> {
                         columns,
                         key,
                         nullable_key: true,
+                        only_grows: false,
                         indexes: Vec::new(),
                     };
                     self.before_ddl()?;
