@@ -1,6 +1,6 @@
 //! Decoded changes, in an arena that is filled and emptied without allocating.
 
-use crate::{Date, Decimal, Time, Value};
+use crate::{Date, Decimal, Schema, Time, Value};
 
 /// What is done with a row.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -43,6 +43,23 @@ pub(crate) enum Certainty {
     MayHave,
 }
 
+/// Which of a decoder's tables are being written.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub(crate) enum Wanted {
+    #[default]
+    All,
+    Mirrors,
+    /// Those that stand for change tables and queues.
+    Derived,
+}
+
+impl Wanted {
+    #[inline]
+    pub fn includes(self, schema: &Schema) -> bool {
+        self == Self::All || (self == Self::Mirrors) == schema.hints.role.is_mirror()
+    }
+}
+
 /// One change to one target table.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Entry {
@@ -77,6 +94,20 @@ enum Cell {
 }
 const _: () = assert!(size_of::<Cell>() == 16);
 
+impl Cell {
+    /// Where its bytes start, and how many they are.
+    #[inline]
+    fn span(&mut self) -> Option<(&mut usize, usize)> {
+        match self {
+            Self::Text { start, length } | Self::Blob { start, length } => {
+                Some((start, *length as usize))
+            }
+            Self::Decimal { start, .. } => Some((start, size_of::<i128>())),
+            _ => None,
+        }
+    }
+}
+
 /// Rows and what to do with them, in the source's order.
 #[derive(Debug, Default)]
 pub struct Changes {
@@ -85,6 +116,8 @@ pub struct Changes {
     pub(crate) entries: Vec<Entry>,
     first_table: u32,
     certainty: Certainty,
+    /// A decoder may pass over the tables whose rows are not wanted.
+    pub(crate) wanted: Wanted,
     /// Set by a change that cannot be replayed over a scan.
     pub(crate) spoils_scan: bool,
 }
@@ -225,6 +258,7 @@ impl Changes {
         self.cells.clear();
         self.bytes.clear();
         self.entries.clear();
+        self.wanted = Wanted::All;
     }
 
     /// Says where the decoder's tables begin, and how to take the rows that it emits next.
@@ -367,9 +401,28 @@ impl Changes {
                 self.cells.truncate(mark.cells + row.columns());
                 row.first = mark.cells as u32;
                 *old = *row;
+                self.tidy_bytes(mark);
             }
             _ => {}
         }
+    }
+
+    /// Frees the bytes since that no cell since has, if they are the most. A batch ends at a size,
+    /// and a server gains from each change that it holds.
+    #[inline]
+    fn tidy_bytes(&mut self, mark: Mark) {
+        let (cells, end) = (&mut self.cells[mark.cells..], self.bytes.len());
+        let spans = cells.iter_mut().filter_map(Cell::span);
+        let used: usize = spans.map(|(_, length)| length).sum();
+        if 2 * used >= end - mark.bytes {
+            return;
+        }
+        // They lie in any order, so they are gathered behind the rest first.
+        for (start, length) in cells.iter_mut().filter_map(Cell::span) {
+            let from = std::mem::replace(start, mark.bytes + self.bytes.len() - end);
+            self.bytes.extend_from_within(from..from + length);
+        }
+        self.bytes.drain(mark.bytes..end);
     }
 
     /// Records an action as it is, whatever the certainty.

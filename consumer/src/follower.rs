@@ -180,10 +180,10 @@ impl Tables {
                 RowChange::Insert(row) => (Operation::Insert, None, Some(row)),
                 RowChange::Update { before, after, .. } => (Operation::Update, before, Some(after)),
                 // Its row may be one that the filter holds back.
-                RowChange::UpdateIfThere { .. } => (Operation::Gap, None, None),
-                RowChange::Delete(row) | RowChange::DeleteIfThere(row) => {
-                    (Operation::Delete, Some(row), None)
+                RowChange::UpdateIfThere { .. } | RowChange::DeleteIfThere(_) => {
+                    (Operation::Gap, None, None)
                 }
+                RowChange::Delete(row) => (Operation::Delete, Some(row), None),
                 RowChange::DeleteAbove(row) => (Operation::DeleteAbove, Some(row), None),
                 RowChange::Truncate => (Operation::Truncate, None, None),
             };

@@ -4,7 +4,7 @@
 
 use tapline::{Change, Position};
 
-use crate::changes::{Certainty, Entry};
+use crate::changes::{Certainty, Entry, Wanted};
 use crate::decode::{Decoder, decode};
 use crate::{Action, Changes, Result, Row};
 
@@ -60,7 +60,7 @@ pub(crate) enum RowChange {
         after: Row,
     },
     Delete(Row),
-    /// The row is gone, and may never have been there.
+    /// The row is gone, and may never have passed a filter.
     DeleteIfThere(Row),
     /// The occurrences above this one are gone. See [`Action::DeleteAbove`].
     DeleteAbove(Row),
@@ -71,13 +71,18 @@ pub(crate) enum RowChange {
 pub(crate) struct RowStream {
     decoder: Box<dyn Decoder>,
     entries: Vec<Entry>,
+    pub wanted: Wanted,
 }
 
 impl RowStream {
     /// The decoder must have been made for [whole](crate::decode::Wishes::whole) images.
     pub fn new(decoder: Box<dyn Decoder>) -> Self {
-        let entries = Vec::new();
-        Self { decoder, entries }
+        let (entries, wanted) = (Vec::new(), Wanted::All);
+        Self {
+            decoder,
+            entries,
+            wanted,
+        }
     }
 
     /// Puts a change's rows into `out` without emitting them, and gives each with its schema's index.
@@ -89,9 +94,15 @@ impl RowStream {
     ) -> Result<impl Iterator<Item = (usize, RowChange)> + use<'_>> {
         let first = out.entries.len();
         out.route(0, Certainty::Exact);
+        out.wanted = self.wanted;
         let decoded = decode(&mut *self.decoder, change, out);
+        out.wanted = Wanted::All;
         self.entries.clear();
         self.entries.extend(out.entries.drain(first..));
+        // The child rows of a record tell its key, though it may never have passed the filter.
+        if (self.entries.iter()).any(|it| it.action == Action::DeleteIfPresent) {
+            (self.entries).retain(|it| !matches!(it.action, Action::DeleteAbove(_)));
+        }
         decoded.map(|()| self.entries.iter().map(row_change))
     }
 }

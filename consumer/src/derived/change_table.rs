@@ -59,8 +59,10 @@ impl ChangeRows {
                 }
                 ("update", Some(after))
             }
-            RowChange::UpdateIfThere { .. } => return Err(undecided(&to.schema.name)),
-            RowChange::Delete(row) | RowChange::DeleteIfThere(row) => ("delete", Some(row)),
+            RowChange::UpdateIfThere { .. } | RowChange::DeleteIfThere(_) => {
+                return Err(undecided(&to.schema.name));
+            }
+            RowChange::Delete(row) => ("delete", Some(row)),
             RowChange::DeleteAbove(row) => ("delete_above", Some(row)),
             RowChange::Truncate => ("truncate", None),
         };
@@ -205,7 +207,7 @@ fn moment(unix_microseconds: u64) -> Option<(Date, Time)> {
 
 #[cold]
 fn undecided(table: &str) -> Error {
-    let message = format!("an update leaves out a value that the filter of {table:?} needs");
+    let message = format!("a change leaves out a value that the filter of {table:?} needs");
     Error::new(ErrorKind::Incomplete, message).with_next_step(
         "have the source send whole rows: on PostgreSQL, give the table REPLICA IDENTITY FULL",
     )

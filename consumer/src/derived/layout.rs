@@ -119,31 +119,21 @@ pub(crate) fn whole_decoder(
     table: &tapline::Table,
     wishes: Wishes,
 ) -> Result<Box<dyn Decoder>> {
-    with_whole_rows(wishes, |wishes| mapper.decoder(table, wishes))
-}
-
-/// As [`whole_decoder`], but it need give no rows for mirrors.
-pub(crate) fn deriving_decoder(
-    mapper: &crate::Mapper,
-    table: &tapline::Table,
-    wishes: Wishes,
-) -> Result<Box<dyn Decoder>> {
-    with_whole_rows(wishes, |wishes| mapper.deriving_decoder(table, wishes))
-}
-
-fn with_whole_rows(
-    wishes: Wishes,
-    decoder: impl Fn(Wishes) -> Result<Box<dyn Decoder>>,
-) -> Result<Box<dyn Decoder>> {
-    let wishes = |rowid| Wishes {
-        rowid,
-        whole: true,
-        ..wishes
+    let decoder = |rowid| {
+        let whole = true;
+        mapper.decoder(
+            table,
+            Wishes {
+                rowid,
+                whole,
+                ..wishes
+            },
+        )
     };
-    let with_rowid = decoder(wishes(true))?;
+    let with_rowid = decoder(true)?;
     let has_other_key = |schema: &Schema| schema.without_rowid().is_some_and(|s| !s.key.is_empty());
     match with_rowid.schemas().iter().all(has_other_key) {
-        true => decoder(wishes(false)),
+        true => decoder(false),
         false => Ok(with_rowid),
     }
 }

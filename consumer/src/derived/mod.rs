@@ -18,7 +18,7 @@ pub(crate) use change_table::{
 };
 pub(crate) use fit::{alias, fit};
 pub(crate) use hand_over::HandOver;
-pub(crate) use layout::{derived_schema, deriving_decoder, marks_schema, whole_decoder};
+pub(crate) use layout::{derived_schema, marks_schema, whole_decoder};
 pub(crate) use notes::{Notes, is_loaded, last_key};
 pub(crate) use queue::queue_change;
 pub use role::{Derivation, Role};

@@ -299,7 +299,7 @@ impl Tables {
             ..self.wishes(index)
         };
         let (mapper, rowid) = (self.mapper(index), false);
-        let decoder = mapper.decoder(definition, wishes)?;
+        let decoder = mapper.decoder_as_held(definition, wishes, &self.all[index].held)?;
         // A server keys a table that starts with no load by its declared key.
         let is_first = self.all[index].held.is_empty() && !self.served(index).loads;
         let has_other_key = |schema: &Schema| {

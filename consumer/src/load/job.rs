@@ -11,7 +11,6 @@ use super::replay::Replay;
 use super::report::{note_end, note_start};
 use super::{Load, Message, Outcome, Pause, Queue, lock};
 use crate::changes::Certainty;
-use crate::decode::wishes_of;
 use crate::error::stopped;
 use crate::initial_state::TableScan;
 use crate::session::Session;
@@ -245,9 +244,7 @@ impl<'a> Worker<'a> {
         // are committed.
         drop(self.meet(span.end)?);
         let mut replay = Replay::new(session, &request.mapper, &definition, span.start);
-        replay.aim(session.abilities.into(), |index, _| {
-            Arc::clone(&self.stages[index])
-        })?;
+        replay.aim(&[], |index, _| Arc::clone(&self.stages[index]))?;
         let mut transaction = connection.begin()?;
         replay.run(&mut transaction, span.end, Certainty::MayHave)?;
         transaction.commit_stage()?;
@@ -315,8 +312,7 @@ impl<'a> Worker<'a> {
                 to: Some(Standing::Copied),
             }))?;
         }
-        let wishes = wishes_of(&held[0].shape, session.abilities);
-        replay.aim(wishes, |_, schema| session.destination(schema, None))?;
+        replay.aim(&held, |_, schema| session.destination(schema, None))?;
         let checkpoint = match &self.pause {
             Some(pause) => pause.checkpoint,
             None => {

@@ -6,12 +6,12 @@ use tapline::{Change, Event, Operation, Position, Table};
 
 use super::job::{Attempt, Setback};
 use crate::changes::Certainty;
-use crate::decode::{Decoder, Wishes, decode};
+use crate::decode::{Decoder, decode};
 use crate::error::stopped;
 use crate::map::Boundaries;
 use crate::plan::{Batch, Planner};
 use crate::session::Session;
-use crate::target::{Destination, Transaction};
+use crate::target::{Destination, HeldTable, Transaction};
 use crate::{Mapper, Reason, Result, Schema};
 
 const BATCH_BYTES: usize = 4 << 20;
@@ -22,7 +22,8 @@ pub(super) struct Replay<'a> {
     /// The definition that the decoder follows.
     definition: Arc<Table>,
     position: Position,
-    wishes: Wishes,
+    /// The tables as the target holds them, once they are published.
+    held: Vec<HeldTable>,
     decoder: Option<Box<dyn Decoder>>,
     planner: Planner,
     batch: Batch,
@@ -41,7 +42,7 @@ impl<'a> Replay<'a> {
             mapper,
             definition: Arc::clone(definition),
             position,
-            wishes: Wishes::default(),
+            held: Vec::new(),
             decoder: None,
             planner: Planner::default(),
             batch: Batch::default(),
@@ -70,15 +71,21 @@ impl<'a> Replay<'a> {
     /// Says where the rows of each schema go from here on, and in what form.
     pub fn aim(
         &mut self,
-        wishes: Wishes,
+        held: &[HeldTable],
         destination: impl Fn(usize, &Schema) -> Arc<Destination>,
     ) -> Result<()> {
-        let decoder = self.mapper.decoder(&self.definition, wishes)?;
+        self.held = held.to_vec();
+        let decoder = self.decoder_for(&self.definition)?;
         let schemas = decoder.schemas().iter().enumerate();
         self.planner = Planner::default();
         (self.planner).add_tables(schemas.map(|(index, schema)| destination(index, schema)));
-        (self.wishes, self.decoder) = (wishes, Some(decoder));
+        self.decoder = Some(decoder);
         Ok(())
+    }
+
+    fn decoder_for(&self, definition: &Table) -> Result<Box<dyn Decoder>> {
+        let wishes = self.session.abilities.into();
+        self.mapper.decoder_as_held(definition, wishes, &self.held)
     }
 
     /// Applies the changes up to `end`, of which none may be undecided.
@@ -111,9 +118,10 @@ impl<'a> Replay<'a> {
         } else if change.operation == Operation::Reload {
             return Err(Setback::Void(Reason::of_reload(change.table)));
         }
+        let is_new = !Arc::ptr_eq(&self.definition, change.table);
+        let new = is_new.then(|| self.decoder_for(change.table)).transpose()?;
         let in_use = self.decoder.as_mut().expect("`aim` is called first");
-        if !Arc::ptr_eq(&self.definition, change.table) {
-            let new = self.mapper.decoder(change.table, self.wishes)?;
+        if let Some(new) = new {
             let shapes =
                 |d: &dyn Decoder| d.schemas().iter().map(Schema::shape).collect::<Vec<_>>();
             if shapes(&*new) != shapes(&**in_use) {

@@ -28,7 +28,10 @@ impl Fan {
     ) -> Result<()> {
         let (first, certainty) = (out.first_table(), out.certainty());
         let decoded = self.branches.iter_mut().try_for_each(|branch| {
-            decode(&mut **branch, out)?;
+            // So no fault of a mirror's mapping costs history, and no exit sees a row in vain.
+            if branch.schemas().iter().any(|it| out.wanted.includes(it)) {
+                decode(&mut **branch, out)?;
+            }
             out.route(out.first_table() + branch.schemas().len() as u32, certainty);
             Ok(())
         });
@@ -58,26 +61,5 @@ impl Decoder for Fan {
 
     fn delete(&mut self, isn: u64, before: Option<&[u8]>, out: &mut Changes) -> Result<()> {
         self.each(out, |branch, out| branch.delete(isn, before, out))
-    }
-}
-
-/// Keeps the places of tables whose rows nobody wants.
-pub(super) struct Idle(pub Vec<Schema>);
-
-impl Decoder for Idle {
-    fn schemas(&self) -> &[Schema] {
-        &self.0
-    }
-
-    fn insert(&mut self, _: u64, _: &[u8], _: &mut Changes) -> Result<()> {
-        Ok(())
-    }
-
-    fn update(&mut self, _: u64, _: Option<&[u8]>, _: &[u8], _: &mut Changes) -> Result<()> {
-        Ok(())
-    }
-
-    fn delete(&mut self, _: u64, _: Option<&[u8]>, _: &mut Changes) -> Result<()> {
-        Ok(())
     }
 }

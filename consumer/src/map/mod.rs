@@ -26,7 +26,7 @@ use crate::target::HeldTable;
 use crate::{Error, ErrorKind, Progress, Request, Result};
 use exit::Library;
 pub(crate) use exit::{Boundaries, ExitWork};
-use fan::{Fan, Idle};
+use fan::Fan;
 use memory::Memory;
 pub(crate) use route::Route;
 use rules::Rules;
@@ -174,31 +174,28 @@ impl Mapper {
 
     /// The decoder that turns a table's records into rows of the request's target tables.
     pub fn decoder(&self, table: &Table, wishes: Wishes) -> Result<Box<dyn Decoder>> {
-        self.branches(table, wishes).map(Fan::of)
+        self.decoder_as_held(table, wishes, &[])
     }
 
-    /// The same without the mappings that fill only mirrors, so that no fault of theirs costs history.
-    pub(crate) fn deriving_decoder(
+    /// The same for tables that a target holds. It decides for each whether a hidden rowid stays.
+    pub(crate) fn decoder_as_held(
         &self,
         table: &Table,
         wishes: Wishes,
+        held: &[HeldTable],
     ) -> Result<Box<dyn Decoder>> {
-        let mut branches = self.branches(table, wishes)?;
-        for branch in &mut branches {
-            if branch.schemas().iter().all(|it| it.hints.role.is_mirror()) {
-                *branch = Box::new(Idle(branch.schemas().to_vec()));
-            }
-        }
-        Ok(Fan::of(branches))
-    }
-
-    fn branches(&self, table: &Table, wishes: Wishes) -> Result<Vec<Box<dyn Decoder>>> {
         let (routes, rules) = (self.routes(table), &self.0.rules);
         let mapping = routes.iter().find_map(|route| route.mapping);
         self.0.memory.check_table(rules, table, mapping)?;
         let (mut branches, mut names) = (Vec::new(), HashSet::new());
         for route in &routes {
-            let branch = route.decoder(table, wishes)?;
+            let mut branch = route.decoder(table, wishes)?;
+            let own = held.iter().find(|it| it.name == branch.schemas()[0].name);
+            if let Some(rowid) = own.map(|it| it.shape.has_rowid())
+                && rowid != wishes.rowid
+            {
+                branch = route.decoder(table, Wishes { rowid, ..wishes })?;
+            }
             let mut shown = branch
                 .schemas()
                 .iter()
@@ -213,7 +210,7 @@ impl Mapper {
             }
             branches.push(branch);
         }
-        Ok(branches)
+        Ok(Fan::of(branches))
     }
 
     /// Learns from a target which columns have been left out, so that no rename lets them out.

@@ -19,8 +19,8 @@ pub(super) struct Output {
     names: Vec<String>,
     supplies: Vec<Supply>,
     pub filter: Option<Expression>,
-    /// The source's columns that an update need not write if they have stayed the same.
-    is_optional: Vec<bool>,
+    /// The source's columns whose values on the target are those of a before image.
+    is_reliable: Vec<bool>,
     buffers: (Vec<u8>, String),
 }
 
@@ -45,12 +45,12 @@ impl Output {
         supplies: Vec<Supply>,
         filter: Option<Expression>,
     ) -> Self {
-        // Where a default is not known, a scan may have given another value than the host sees.
-        let is_optional = |(place, column): (usize, &crate::Column)| {
-            !source.key.contains(&place) && column.default != Value::Unchanged
+        // Where a SQLite default is not known, a scan may have given another value than the host sees.
+        let is_reliable = |column: &crate::Column| {
+            source.hints.sqlite.is_none() || column.default != Value::Unchanged
         };
         Self {
-            is_optional: source.columns.iter().enumerate().map(is_optional).collect(),
+            is_reliable: source.columns.iter().map(is_reliable).collect(),
             source: source.clone(),
             names: target.columns.iter().map(|it| it.name.clone()).collect(),
             supplies,
@@ -65,13 +65,14 @@ impl Output {
         self.filter.is_some() || self.supplies.iter().any(is_computed)
     }
 
-    /// The setting that cannot do without the values of these columns, where an update leaves them.
+    /// The setting that cannot do without old rows, where an update also leaves out large values.
     ///
-    /// A mirror can be told to change a row if it has it. A change table must be told whether.
+    /// A mirror can be told to change or delete a row if it has it. A change table or a queue must be
+    /// told whether, which takes the old values of all that its filter reads.
     pub fn setting_that_needs(
         &self,
         is_large: impl Fn(usize) -> bool,
-        is_history: bool,
+        is_derived: bool,
     ) -> Option<&'static str> {
         let is_lacking = |column: usize| is_large(column) && !self.source.key.contains(&column);
         let reads_lacking = |it: &Expression| it.inputs.iter().any(|it| is_lacking(it.column));
@@ -97,8 +98,7 @@ impl Output {
             }
             Supply::Computed(it, _) => reads_lacking(it),
         });
-        (keeps_lacking || is_mixed(filter) || is_history && reads_lacking(filter))
-            .then_some("where")
+        (is_derived || keeps_lacking || is_mixed(filter)).then_some("where")
     }
 
     /// Whether it leaves rows as they are.
@@ -123,8 +123,7 @@ impl Output {
             }
             _ => filter.holds(out, entry.row),
         };
-        let is_update = matches!(entry.action, Action::Update | Action::UpdateIfPresent);
-        let is_settled = || is_update && self.is_untouched(filter, entry, out);
+        let is_settled = || entry.action != Action::Insert && self.is_untouched(filter, entry, out);
         match is {
             Ok(is) if entry.action == Action::Insert => Ok((Some(false), Some(is))),
             Ok(is) if is_settled() => Ok((Some(is), Some(is))),
@@ -286,13 +285,16 @@ impl Output {
         let row = out.row(self.supplies.len());
         for place in 0..self.supplies.len() {
             let stays = |column: usize| {
-                is_difference
-                    && self.is_optional[column]
-                    && out.are_same(entry.old, entry.row, [column])
+                self.is_reliable[column] && out.are_same(entry.old, entry.row, [column])
             };
             match &self.supplies[place] {
                 &Supply::Column(column) | &Supply::Converted(Input { column, .. }, _)
-                    if stays(column) =>
+                    if is_difference && stays(column) && !self.source.key.contains(&column) =>
+                {
+                    out.set(row, place, Value::Unchanged);
+                }
+                Supply::Computed(it, _)
+                    if is_difference && it.inputs.iter().all(|it| stays(it.column)) =>
                 {
                     out.set(row, place, Value::Unchanged);
                 }

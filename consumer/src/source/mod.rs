@@ -42,8 +42,8 @@ pub trait Source: Send {
         Ok(Vec::new())
     }
 
-    /// The tables whose updates are known to leave large values out, each with the columns that
-    /// can hold such values.
+    /// The tables whose changes are known to lack the old row, each with the columns whose large
+    /// values an update leaves out too.
     fn withheld(&mut self) -> Result<Vec<(String, Vec<String>)>> {
         Ok(Vec::new())
     }

@@ -233,6 +233,25 @@ fn tables_are_made_when_and_where_the_request_says(kind: Kind) {
 }
 
 #[test]
+fn each_mapping_of_a_table_keeps_its_rowid_only_if_it_must() {
+    let mut rig = Rig::new(
+        Kind::Postgres,
+        "CREATE TABLE t (k TEXT PRIMARY KEY, n INT); INSERT INTO t VALUES (NULL, 0), ('a', 1)",
+    );
+    rig.options.requests = request(vec![
+        mapping("t", "few", "n > 0"),
+        mapping("t", "every", ""),
+    ]);
+    rig.once();
+    assert_eq!(rig.target.columns("few"), ["k", "n"]);
+    assert_eq!(rig.target.columns("every"), ["rowid", "k", "n"]);
+    rig.source.execute("UPDATE t SET n = 2 WHERE k = 'a'");
+    rig.catch_up();
+    assert_eq!(rig.target.lines("SELECT * FROM few"), ["a|2"]);
+    assert_eq!(prove(&rig), 0);
+}
+
+#[test]
 fn child_rows_come_and_go_with_their_record_and_keyless_rows_by_their_values() {
     let mut rig = Rig::between(Host::new(), Target::new(Kind::Sqlite));
     (rig.source).define_fdt("p", "1,AA,1,A\n1,AM,1,A,MU\n1,AS,1,A,MU", None);

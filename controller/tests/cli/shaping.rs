@@ -111,6 +111,22 @@ fn an_exit_drops_multiplies_and_stops_and_hears_of_transactions() {
 }
 
 #[test]
+fn an_exit_sees_a_change_once_for_its_mirror_and_once_for_its_change_table() {
+    let scratch = Scratch::captured("CREATE TABLE t (id INTEGER PRIMARY KEY, word TEXT)");
+    let juggler = compiled_from("juggler.so", &[program("juggler.c")], &SHARED);
+    let both = "table.t = [{ strategy = \"mirror\" }, { strategy = \"cdc\" }]";
+    let config = format!("{ONE_REQUEST}{}{both}", exit(&juggler, "obstacle"));
+    let mut controller = Controller::start(&scratch, &config);
+    controller.wait_for_request("all", "Replicating");
+    await_rows(&scratch, "SELECT _operation FROM t_cdc", "reload");
+    scratch.write("INSERT INTO t VALUES (1, 'keep')");
+    await_rows(&scratch, "SELECT id FROM t NATURAL JOIN t_cdc", "1");
+    controller.stop();
+    let calls = std::fs::read_to_string(scratch.path("calls")).unwrap();
+    assert_eq!(calls, "(ii)");
+}
+
+#[test]
 fn a_change_table_gets_only_what_its_mapping_and_the_exit_let_through() {
     let scratch = Scratch::captured(
         "CREATE TABLE t (id INTEGER PRIMARY KEY, n INT, card TEXT, pin TEXT);
@@ -209,10 +225,22 @@ fn a_postgresql_source_is_filtered_without_before_images_or_refused() {
         ("tables = [\"low\"]", "partition of \"sale\""),
         ("all_partitions = false", "no rows but"),
         (mappings, "REPLICA IDENTITY FULL"),
+        (
+            r#"table.sale = { strategy = "cdc", where = "total > 1" }"#,
+            "no old rows",
+        ),
+        (
+            r#"table.doc = { strategy = "cdc", where = "big > ''", exclude = ["big"] }"#,
+            "no old rows",
+        ),
     ] {
         scratch.configure(&format!("{config}{lines}"));
         scratch.tapline("validate").refused(&[cause]);
     }
+    scratch.configure(&format!(
+        r#"{config}table.doc = {{ strategy = "cdc", where = "id > 1" }}"#
+    ));
+    scratch.tapline("validate").succeeded();
     pair.write(&["ALTER TABLE doc REPLICA IDENTITY FULL"]);
     let mut controller = Controller::start(
         scratch,
@@ -250,6 +278,80 @@ fn a_postgresql_source_is_filtered_without_before_images_or_refused() {
     await_rows("2|99999");
     scratch.tapline("verify").succeeded();
     assert_mentions(&controller.log(), &["large value", "REPLICA IDENTITY FULL"]);
+    controller.stop();
+}
+
+#[test]
+fn padding_and_infinite_dates_give_what_postgresql_gives() {
+    const COMPUTED: [&str; 13] = [
+        "c LIKE 'ab'",
+        "c LIKE 'ab__'",
+        "c = 'ab'",
+        "concat(c, '!') || c || octet_length(c) || length(c)",
+        "word LIKE 'a%'",
+        "d::timestamp",
+        "at::date",
+        "at::text",
+        "d + 1",
+        "date_trunc('year', at::timestamp)",
+        "least(d, at)",
+        "d = 'infinity'",
+        "d > DATE '-infinity'",
+    ];
+    let pair = Pair::new(
+        Kind::Postgres,
+        "CREATE EXTENSION citext;
+         CREATE TABLE t (id int PRIMARY KEY, c char(4), word citext, d date, at timestamptz);
+         INSERT INTO t VALUES (1, 'ab', 'Ab', 'infinity', '-infinity'), (2, NULL, 'b', '-infinity', 'infinity'),
+             (3, 'abcd', NULL, '2024-02-29', '2024-03-01 12:00Z')",
+    );
+    let config = ONE_REQUEST.replace("sqlite:shop.db", &pair.source.url());
+    let config = config.replace("sqlite:copy.db", &pair.target_url());
+    let computed = (0..)
+        .zip(COMPUTED)
+        .map(|(n, it)| format!("computed.x{n} = {it:?}\n"));
+    let computed = String::from_iter(computed);
+    let mapping =
+        "[requests.all.table.t]\nexclude = [\"c\", \"word\", \"at\"]\ntypes.d = \"timestamp\"";
+    let mut controller =
+        Controller::start(&pair.scratch, &format!("{config}{mapping}\n{computed}"));
+    controller.wait_for_request("all", "Replicating");
+    let select = |list: &str| format!("SET timezone = UTC; SELECT id, {list} FROM t ORDER BY id");
+    let names = Vec::from_iter((0..COMPUTED.len()).map(|n| format!("x{n}")));
+    assert_eq!(
+        pair.target()
+            .lines(&select(&format!("d, pg_typeof(d), {}", names.join(", ")))),
+        (pair.source).lines(&select(&format!(
+            "d::timestamp, 'timestamp'::regtype, {}",
+            COMPUTED.join(", ")
+        )))
+    );
+    pair.scratch.tapline("verify").succeeded();
+    controller.stop();
+}
+
+#[test]
+fn a_queue_is_loaded_in_numeric_order_and_a_foreign_partition_raises_an_alert() {
+    let pair = Pair::new(
+        Kind::Sqlite,
+        "CREATE FOREIGN DATA WRAPPER nothing; CREATE SERVER nowhere FOREIGN DATA WRAPPER nothing;
+         CREATE TABLE p (id int) PARTITION BY LIST (id);
+         CREATE FOREIGN TABLE far PARTITION OF p FOR VALUES IN (2) SERVER nowhere;
+         CREATE TABLE q (k numeric PRIMARY KEY, n int);
+         INSERT INTO q SELECT * FROM unnest('{-Infinity, -1.00000000000000000002, -1.00000000000000000001,
+             -1, 0.00, 0.05, 9, 10.0, 9e400, 1e401, Infinity, NaN}'::numeric[]) WITH ORDINALITY",
+    );
+    let config = ONE_REQUEST.replace("sqlite:shop.db", &pair.source.url());
+    let request = "tables = [\"p\", \"q\"]\nallow_queue_file = true\ntable.q.queue = true";
+    let mut controller = Controller::start(&pair.scratch, &format!("{config}{request}"));
+    let queued = "SELECT n FROM q ORDER BY _queue_key";
+    await_rows(&pair.scratch, queued, "1 2 3 4 5 6 7 8 9 10 11 12");
+    controller.wait_until(|status| {
+        let mut alerts = status["alerts"].as_array().unwrap().iter();
+        alerts.any(|it| {
+            it["severity"] == "WARNING" && it.to_string().contains(r#"far\" is not captured"#)
+        })
+    });
     controller.stop();
 }
 

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use tapline::Table;
 
 use super::{Output, Version};
+use crate::changes::Wanted;
 use crate::decode::Decoder;
-use crate::derived::{derived_schema, deriving_decoder, fit, strategies};
+use crate::derived::{derived_schema, fit, strategies, whole_decoder};
 use crate::feed::Feed;
 use crate::feed::tables::State;
 use crate::stream::RowStream;
@@ -80,9 +81,11 @@ impl Feed<'_> {
                 destination,
             }
         };
+        let mut stream = RowStream::new(decoder);
+        stream.wanted = Wanted::Derived;
         let version = Version {
             definition: Arc::clone(definition),
-            stream: RowStream::new(decoder),
+            stream,
             outputs: schemas.into_iter().map(|it| it.map(&mut output)).collect(),
             only_in: (!may_rename).then_some(position),
         };
@@ -121,7 +124,7 @@ impl Feed<'_> {
         may_rename: bool,
     ) -> Result<Fitted> {
         let abilities = self.session.abilities;
-        let decoder = deriving_decoder(self.tables.mapper(twin), definition, abilities.into())?;
+        let decoder = whole_decoder(self.tables.mapper(twin), definition, abilities.into())?;
         let derived = |state| derived_schema(state, self.tables.mapper(twin).request());
         let mut schemas = Vec::from_iter(decoder.schemas().iter().map(derived));
         let mut setups = Vec::new();

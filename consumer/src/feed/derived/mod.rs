@@ -15,7 +15,7 @@ use tapline::{Change, Layout, Operation, Position, Table};
 
 use super::Feed;
 use super::tables::{Served, State, Tables};
-use crate::changes::Certainty;
+use crate::changes::{Certainty, Wanted};
 use crate::derived::{Appending, ChangeRows, Mark, last_key, marks_schema, queue_change};
 use crate::stream::{RowStream, Stamp};
 use crate::target::{Destination, Setup};
@@ -37,6 +37,8 @@ pub(super) struct Derived {
     pub loaded: Vec<usize>,
     /// For each twin, the last transaction that it had taken when it last missed a change.
     missed_after: HashMap<usize, Option<Position>>,
+    /// By its place in `next_keys`, a table's next key after its last gap, and that gap's position.
+    gaps: HashMap<usize, (i64, Position)>,
     /// The mappings fit the definitions that hold here, so one before this that they do not fit is past.
     fitting_at: Position,
 }
@@ -72,6 +74,7 @@ impl Derived {
             versions: Vec::new(),
             loaded: Vec::new(),
             missed_after: HashMap::new(),
+            gaps: HashMap::new(),
             fitting_at: position,
         }
     }
@@ -82,6 +85,17 @@ impl Derived {
             self.next_keys.push(last.map_or(1, |last| last + 1));
             self.next_keys.len() - 1
         })
+    }
+
+    /// Tells whether a gap needs a row. One that follows another does not if they are at one place,
+    /// or if one `reload` will end both.
+    fn note_gap(&mut self, key: usize, position: Position, reloads: bool) -> bool {
+        let (next, last) = (self.next_keys[key], self.gaps.get(&key));
+        if last.is_some_and(|&(after, at)| after == next && (reloads || at == position)) {
+            return false;
+        }
+        self.gaps.insert(key, (next + 1, position));
+        true
     }
 
     fn versions(&mut self, twin: usize) -> &mut Vec<Version> {
@@ -189,6 +203,9 @@ impl Feed<'_> {
             versions[twin].last_mut().expect("adopted"),
             self.outbox.changes(),
         );
+        if version.outputs.iter().all(Option::is_none) {
+            return Ok(());
+        }
         let mark = out.mark();
         let changes = version.stream.read(change, out);
         let at = |error: crate::Error| error.at(format_args!("in the transaction at {position}"));
@@ -270,7 +287,10 @@ impl Feed<'_> {
             return Ok(());
         }
         let first = self.outbox.changes().entries.len();
-        decode(self)?;
+        self.outbox.changes().wanted = Wanted::Mirrors;
+        let decoded = decode(self);
+        self.outbox.changes().wanted = Wanted::All;
+        decoded?;
         // A change that tells too little has no rows, and has left the table to a load.
         let Some(version) = self.tables.all[index].versions.last() else {
             return Ok(());
@@ -289,6 +309,8 @@ impl Feed<'_> {
             true => self.derived.stamp.clone(),
             false => Stamp::at(self.position),
         };
+        let first = self.tables.counterpart(twin);
+        let reloads = first.is_some_and(|first| self.tables.served(first).loads);
         for held in self.tables.all[twin]
             .held
             .iter()
@@ -300,12 +322,14 @@ impl Feed<'_> {
             else {
                 continue;
             };
-            if kind != Derivation::Queue {
+            let key = self.derived.key_of(&held.name);
+            if kind != Derivation::Queue
+                && (mark != Mark::Gap || self.derived.note_gap(key, self.position, reloads))
+            {
                 let schema = marks_schema(&held.name, namespace);
                 let table = self
                     .outbox
                     .add_tables(vec![self.session.destination(&schema, None)]);
-                let key = self.derived.key_of(&held.name);
                 let mut to = Appending {
                     schema: &schema,
                     table,

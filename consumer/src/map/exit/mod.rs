@@ -63,11 +63,11 @@ impl Exited {
         let (mut state, schemas) = (instance.state(), self.inner.schemas());
         for entry in &self.rows {
             let table = entry.table as usize;
-            if entry.action == Action::Truncate {
+            let schema = &schemas[table];
+            if entry.action == Action::Truncate || !out.wanted.includes(schema) {
                 out.push(table, entry.action, entry.old, entry.row);
                 continue;
             }
-            let schema = &schemas[table];
             let mut call = Call::new(record, entry, schema, self.is_whole, &mut self.scratch, out);
             if state.on_change(&self.tables[table], &mut call)? {
                 call.keep();

@@ -24,14 +24,14 @@ impl Server {
             .collect())
     }
 
-    /// Those that have stored a value out of line, and whose old rows are not logged.
+    /// Those whose old rows are not logged. A value is large only once one is stored out of line.
     pub(super) fn withheld(&self) -> Result<Vec<(String, Vec<String>)>> {
         let sql = format!(
             "SELECT DISTINCT m.nspname, r.relname, ARRAY(SELECT attname::text FROM pg_attribute
                 WHERE attrelid = r.oid AND attnum > 0 AND NOT attisdropped AND attlen = -1
-                AND atttypid <> 'numeric'::regtype)
-            {WITH_ROOTS} AND c.relreplident <> 'f'
-                AND pg_relation_size(nullif(c.reltoastrelid, 0)) > 0"
+                AND atttypid <> 'numeric'::regtype
+                AND (SELECT pg_relation_size(nullif(c.reltoastrelid, 0)) > 0))
+            {WITH_ROOTS} AND c.relreplident <> 'f'"
         );
         let rows = self.query(&sql, &[])?;
         Ok(rows.iter().map(|row| (name(row, 0), row.get(2))).collect())

@@ -15,6 +15,7 @@ on_every_target!(
 );
 on!(transactional_tables_start_together_and_others_each_by_itself: sqlite Sqlite, mysql Mysql);
 on!(no_row_outside_a_filter_gets_out_for_want_of_a_before_image: sqlite Sqlite);
+on!(no_child_row_tells_of_a_record_outside_a_filter: sqlite Sqlite);
 on!(a_backlog_that_the_mapping_no_longer_fits_is_one_gap: sqlite Sqlite);
 on!(an_update_that_tells_a_mirror_too_little_costs_no_history: sqlite Sqlite);
 on!(a_record_that_does_not_decode_is_a_gap: sqlite Sqlite);
@@ -115,10 +116,8 @@ fn every_change_is_appended_with_its_transaction_and_gaps_are_rows(kind: Kind) {
     rig.source.journal().resume(9).unwrap();
     rig.source.put("t", 6, image![6, "f", "s"]);
     rig.once();
-    let mut history = rig.history("t_cdc", "id", 11);
-    history.dedup();
     assert_eq!(
-        history,
+        rig.history("t_cdc", "id", 11),
         [
             "insert|5",
             "gap|NULL",
@@ -340,15 +339,13 @@ fn no_row_outside_a_filter_gets_out_for_want_of_a_before_image(kind: Kind) {
         .put("t", 2, image![2, "US", "private"])
         .put("t", 3, image![3, "DE", "open"])
         .commit();
-    rig.catch_up();
-    assert_eq!(
-        rig.history("t_cdc", "id, v, _unknown", 3),
-        [
-            r#"delete|1|NULL|["v"]"#,
-            r#"delete|2|NULL|["v"]"#,
-            "update|3|open|NULL"
-        ]
-    );
+    rig.source.begin().keys_only().delete("t", 1).commit();
+    rig.once();
+    let mut history = rig.history("t_cdc", "id, v", 3);
+    assert_eq!(history.pop().unwrap(), "load|3|open");
+    history.retain(|row| !row.ends_with("|NULL|NULL"));
+    assert_eq!(history, ["update|3|open"]);
+    let next = rig.history("t_cdc", "id", 1).len() + 1;
 
     // Nothing tells which of these two passes.
     (rig.source.begin().keys_only())
@@ -357,9 +354,25 @@ fn no_row_outside_a_filter_gets_out_for_want_of_a_before_image(kind: Kind) {
         .commit();
     rig.once();
     assert_eq!(
-        rig.history("t_cdc", "id, v", 6),
+        rig.history("t_cdc", "id, v", next),
         ["gap|NULL|NULL", "reload|NULL|NULL", "load|3|again"]
     );
+}
+
+fn no_child_row_tells_of_a_record_outside_a_filter(kind: Kind) {
+    let mut rig = Rig::with_host(kind);
+    rig.source.define_fdt("f", "1,AA,1,A\n1,AM,1,U,MU", None);
+    rig.request().mappings = vec![TableMapping {
+        filter: Some("AA = 'y'".into()),
+        ..mapping("f", Cdc)
+    }];
+    rig.source.put("f", 7, b"n\x011".into());
+    rig.once();
+    rig.source.begin().keys_only().delete("f", 7).commit();
+    rig.once();
+    for table in ["f_cdc", "f_AM_cdc"] {
+        assert_eq!(rig.history(table, "isn", 2), ["gap|NULL", "reload|NULL"]);
+    }
 }
 
 fn a_record_that_does_not_decode_is_a_gap(kind: Kind) {
