@@ -182,7 +182,7 @@ impl Feed<'_> {
             while let Ok(message) = self.loads.messages.try_recv() {
                 match message {
                     Message::Meet(position, answer) => self.loads.meetings.push((position, answer)),
-                    Message::Ended(index, outcome) => self.end_load(index, outcome),
+                    Message::Ended(index, outcome, _reported) => self.end_load(index, outcome),
                     Message::Broken(error) => return Err(error),
                 }
             }

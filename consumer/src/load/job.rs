@@ -89,14 +89,17 @@ impl<'a> Worker<'a> {
 
     pub fn run(mut self) {
         while let Some((request, _seat)) = self.queue.take() {
-            match self.load(&request) {
-                Ok(outcome) => {
-                    note_end(self.session, &request, &outcome);
-                    self.send(Message::Ended(request.index, outcome));
-                }
+            let outcome = match self.load(&request) {
+                Ok(outcome) => outcome,
                 Err(error) => return self.send(Message::Broken(error)),
+            };
+            note_end(self.session, &request, &outcome);
+            let (on_report, reported) = oneshot::channel();
+            self.send(Message::Ended(request.index, outcome, on_report));
+            if self.pause.take().is_some() {
+                // The seat's next load must not be reported before the end of this one.
+                let _ = reported.blocking_recv();
             }
-            self.pause = None;
             if self.queue.is_empty() {
                 (self.source, self.connection) = (None, None);
             }

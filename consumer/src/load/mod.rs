@@ -38,8 +38,9 @@ pub(crate) struct Load {
 pub(crate) enum Message {
     /// Asks it to commit a state at or after a position, and to pause there.
     Meet(Position, oneshot::Sender<Pause>),
-    /// This holds as of the pause in which it is sent, if there is one.
-    Ended(usize, Outcome),
+    /// This holds as of the pause in which it is sent, if there is one. The sender is dropped
+    /// once the outcome has been reported.
+    Ended(usize, Outcome, oneshot::Sender<()>),
     /// The session cannot go on.
     Broken(Error),
 }
