@@ -6,6 +6,7 @@
 # make test     all tests; installs the system packages that they lack
 # make test-postgres PG_CONFIG=...  the tests of the PostgreSQL module, on another server
 # make torture  the crash and size tests at full length
+# make soak     an hour of kills and schema changes on all three hosts; MINUTES=N for another length
 # make fuzz     the frame reader and the FDT parser, five minutes each
 # make bench    every figure beside its target; ONLY="journal --quick nosync/10" for one row
 # make lint     formatters and linters, warnings denied
@@ -15,7 +16,7 @@ export PG_CONFIG ?= pg_config
 WORKSPACES := $(wildcard Cargo.toml benches/Cargo.toml fuzz/Cargo.toml)
 
 .PHONY: all command libraries libtapline libtapline_sqlite postgres install-postgres demo demo-nucleus \
-	test test-postgres torture fuzz bench lint clean
+	test test-postgres torture soak fuzz bench lint clean
 .NOTPARALLEL:
 
 all: command libraries
@@ -69,7 +70,10 @@ torture:
 fuzz:
 	for target in frames fdt; do cargo fuzz run --sanitizer none $$target -- -max_total_time=300 || exit; done
 
-bench: libraries
+soak: all $(RELEASE)/nucleus
+	cargo run --locked --release --manifest-path benches/Cargo.toml --features soak --example soak -- $(MINUTES)
+
+bench: all $(RELEASE)/nucleus
 	scripts/bench $(ONLY)
 
 lint:

@@ -2,19 +2,17 @@
 //!
 //! Sources and targets are SQLite files, and the stock `sqlite3` writes, with the built extension.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::Write;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use tapline_benches::{Bench, Figure, built, scratch, timed};
+use tapline_benches::programs::{is_replicating, output_of, sqlite3, status as ask, tapline};
+use tapline_benches::{Bench, Figure, Running, Usage, scratch, timed};
 
 const REQUESTS: usize = 20;
 const TABLES: usize = 1000;
-/// `/proc` counts processor time in these on every Linux.
-const TICKS_PER_SECOND: f64 = 100.0;
 
 fn main() {
     let mut bench = Bench::from_args();
@@ -36,14 +34,16 @@ fn idle(bench: &mut Bench, row: &str, pairs: usize) {
         config += &make_pair(folder.path(), pair, tables);
         config.extend(requests.map(|r| request(r, pair, &format!("r{r}_*"))));
     }
-    let controller = Running::controller(folder.path(), &config);
+    let controller = start_controller(folder.path(), &config);
     sleep(Duration::from_secs(2));
-    let (began, ticks) = (Instant::now(), controller.ticks());
+    let usage = || Usage::of(controller.id()).expect("it runs");
+    let (began, before) = (Instant::now(), usage());
     sleep(Duration::from_secs(bench.scaled(30)));
-    let share = (controller.ticks() - ticks) / TICKS_PER_SECOND / began.elapsed().as_secs_f64();
+    let share =
+        (usage().processor_seconds - before.processor_seconds) / began.elapsed().as_secs_f64();
     let processor = Figure::cost("tapline", share * 100.0, "%");
     bench.at_most(&format!("{row}, of a core"), &processor, 1.0);
-    let resident = Figure::cost("tapline", controller.resident_bytes() / 1e6, "MB");
+    let resident = Figure::cost("tapline", usage().resident_bytes / 1e6, "MB");
     bench.at_most(&format!("{row}, resident"), &resident, 50.0);
     assert!(ask(folder.path(), &[]).is_some(), "it is no longer well");
 }
@@ -56,9 +56,9 @@ fn status(bench: &mut Bench, row: &str) {
     let folder = scratch();
     let folder = folder.path();
     let pair = make_pair(folder, 0, (0..TABLES).map(|t| format!("t{t}")));
-    let _controller = Running::controller(folder, &(pair + &request(0, 0, "*")));
-    let mut writer = Running(shell(folder, "source0.db").spawn().expect("start sqlite3"));
-    let mut input = writer.0.stdin.take().expect("it has a pipe");
+    let _controller = start_controller(folder, &(pair + &request(0, 0, "*")));
+    let mut writer = Running::logged(&mut sqlite3(folder, "source0.db"), &folder.join("writer"));
+    let mut input = writer.take_input();
     let rows = "SELECT 'a row of the load' FROM generate_series(1, 100)";
     let round = String::from_iter((0..TABLES).map(|t| format!("INSERT INTO t{t}(name) {rows};\n")));
     std::thread::spawn(move || while input.write_all(round.as_bytes()).is_ok() {});
@@ -92,7 +92,7 @@ fn make_pair(folder: &Path, pair: usize, tables: impl Iterator<Item = String>) -
     let tables = String::from_iter(tables.map(create));
     let sql =
         format!("PRAGMA journal_mode = WAL; BEGIN; {tables} COMMIT; SELECT tapline_enable();");
-    run_sql(shell(folder, &format!("source{pair}.db")), &sql);
+    output_of(&mut sqlite3(folder, &format!("source{pair}.db")), &sql);
     format!(
         "[sources.s{pair}]\nurl = 'sqlite:source{pair}.db'\n\
          [targets.t{pair}]\nurl = 'sqlite:target{pair}.db'\n"
@@ -105,105 +105,20 @@ fn request(number: usize, pair: usize, tables: &str) -> String {
     )
 }
 
-fn shell(folder: &Path, database: &str) -> Command {
-    let load = format!(".load '{}'", built("libtapline_sqlite.so").display());
-    let mut shell = Command::new("sqlite3");
-    shell.args([
-        "-bail",
-        "-init",
-        "/dev/null",
-        "-cmd",
-        ".timeout 60000",
-        "-cmd",
-        &load,
-    ]);
-    shell.args(["-cmd", "PRAGMA synchronous = NORMAL", database]);
-    shell.current_dir(folder).stdin(Stdio::piped());
-    shell
-}
-
-fn run_sql(mut shell: Command, sql: &str) -> String {
-    let mut child = shell.stdout(Stdio::piped()).spawn().expect("start sqlite3");
-    let input = child.stdin.as_mut().expect("it has a pipe");
-    input.write_all(sql.as_bytes()).expect("send the SQL");
-    let output = child.wait_with_output().expect("wait for sqlite3");
-    assert!(output.status.success(), "sqlite3 has failed");
-    String::from_utf8_lossy(&output.stdout).into_owned()
-}
-
 fn applied_rows(folder: &Path) -> f64 {
     let counts = String::from_iter((0..TABLES).map(|t| format!("SELECT max(id) FROM t{t};\n")));
-    let counts = run_sql(shell(folder, "target0.db"), &format!("BEGIN; {counts}"));
+    let counts = output_of(
+        &mut sqlite3(folder, "target0.db"),
+        &format!("BEGIN; {counts}"),
+    );
     let number = |line: &str| line.parse::<f64>().expect("a count");
     counts.lines().map(number).sum()
 }
 
-fn tapline(folder: &Path) -> Command {
-    let mut command = Command::new(built("tapline"));
-    command.current_dir(folder);
-    command
-}
-
-/// What `tapline status` prints, if all is well.
-fn ask(folder: &Path, options: &[&str]) -> Option<String> {
-    let output = tapline(folder).arg("status").args(options).output();
-    let output = output.expect("run tapline status");
-    (output.status.success()).then(|| String::from_utf8_lossy(&output.stdout).into_owned())
-}
-
-/// A process that ends with the benchmark.
-struct Running(Child);
-
-impl Running {
-    /// Returns once every table is loaded.
-    fn controller(folder: &Path, config: &str) -> Self {
-        fs::write(folder.join("tapline.toml"), config).expect("write the configuration");
-        let log = File::create(folder.join("log")).expect("create the log");
-        let child = tapline(folder).arg("run").stdout(log).spawn();
-        let (mut controller, began) = (Self(child.expect("start tapline run")), Instant::now());
-        // The state of the whole comes first.
-        let is_loaded = |status: String| {
-            let state = status.split_once(r#""state":"#);
-            state.is_some_and(|(_, rest)| rest.starts_with(r#""Replicating""#))
-        };
-        while !ask(folder, &["--json"]).is_some_and(is_loaded) {
-            let is_running = matches!(controller.0.try_wait(), Ok(None));
-            assert!(
-                is_running && began.elapsed().as_secs() < 120,
-                "it has not loaded the tables"
-            );
-            sleep(Duration::from_millis(200));
-        }
-        controller
-    }
-
-    fn read(&self, file: &str) -> String {
-        fs::read_to_string(format!("/proc/{}/{file}", self.0.id())).expect("read /proc")
-    }
-
-    /// Of all its threads, in the program and in the kernel.
-    fn ticks(&self) -> f64 {
-        let number = |field: &str| field.parse::<f64>().expect("a number");
-        self.read("stat")
-            .split(' ')
-            .skip(13)
-            .take(2)
-            .map(number)
-            .sum()
-    }
-
-    /// With the pages of the program and of the journals that it has mapped.
-    fn resident_bytes(&self) -> f64 {
-        let status = self.read("status");
-        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
-        let kibibytes = line.and_then(|line| line.split_whitespace().next()?.parse::<f64>().ok());
-        kibibytes.expect("VmRSS is a number") * 1024.0
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
+/// Returns once every table is loaded.
+fn start_controller(folder: &Path, config: &str) -> Running {
+    fs::write(folder.join("tapline.toml"), config).expect("write the configuration");
+    let mut controller = Running::logged(tapline(folder).arg("run"), &folder.join("log"));
+    controller.wait_until("the tables are loaded", || is_replicating(folder));
+    controller
 }

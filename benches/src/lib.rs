@@ -15,6 +15,8 @@
 //! bench.finish();
 //! ```
 
+mod process;
+pub mod programs;
 mod race;
 mod table;
 
@@ -22,6 +24,7 @@ use std::hint::black_box;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use process::{Running, Usage};
 pub use race::{Contender, Rounds};
 pub use table::{Figure, Target};
 
