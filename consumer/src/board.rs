@@ -27,6 +27,8 @@ pub struct TableReport {
     pub position: Option<Position>,
     /// Whether it is offline only until its backlog has been applied.
     pub is_catching_up: bool,
+    /// From where the journal keeps its changes for its last load.
+    pub loads_from: Option<Position>,
     /// Its last initial state since the [`Progress`] was made.
     pub load: Option<LoadReport>,
     /// The latest, oldest first.

@@ -28,6 +28,7 @@ mod nats;
 mod pipeline;
 mod plan;
 mod progress;
+mod quoting;
 pub mod request;
 mod schema;
 pub mod selection;
@@ -57,6 +58,7 @@ pub use map::Mapper;
 pub use nats::{NatsUrl, RelayOptions, relay};
 pub use pipeline::{Options, Outcome, Planned, check, replicate, replicate_to, replicate_with};
 pub use progress::{Counters, Event, Loading, Progress, Reason};
+pub use quoting::{quoted, shell_word};
 pub use request::{
     Create, Kind, OnCollision, OnError, Request, Setting, Strategy, TableMapping, UserExit,
 };

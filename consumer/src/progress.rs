@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use serde::Serialize;
 
 use crate::board::Board;
+use crate::quoted;
 use crate::statistics::{Meter, Pulse, Statistics};
 use crate::target::Widened;
 
@@ -282,12 +283,22 @@ impl Display for Event {
             Self::Loading {
                 table,
                 reason: Reason::New,
-            } => write!(f, "loading {table:?}"),
-            Self::Loading { table, reason } => write!(f, "reloading {table:?}: {reason}"),
-            Self::Loaded { table, rows: 1 } => write!(f, "loaded {table:?}: 1 row"),
-            Self::Loaded { table, rows } => write!(f, "loaded {table:?}: {rows} rows"),
+            } => write!(f, "loading {table}", table = quoted(table)),
+            Self::Loading { table, reason } => {
+                write!(f, "reloading {table}: {reason}", table = quoted(table))
+            }
+            Self::Loaded { table, rows: 1 } => {
+                write!(f, "loaded {table}: 1 row", table = quoted(table))
+            }
+            Self::Loaded { table, rows } => {
+                write!(f, "loaded {table}: {rows} rows", table = quoted(table))
+            }
             Self::Failed { table, reason } => {
-                write!(f, "cannot load {table:?}; the other tables go on: {reason}")
+                write!(
+                    f,
+                    "cannot load {table}; the other tables go on: {reason}",
+                    table = quoted(table)
+                )
             }
             Self::Widened(Widened {
                 table,
@@ -297,9 +308,13 @@ impl Display for Event {
                 ..
             }) => write!(
                 f,
-                "widened {column:?} of {table:?} from {from} to {to}, since a value did not fit"
+                "widened {column} of {table} from {from} to {to}, since a value did not fit",
+                column = quoted(column),
+                table = quoted(table)
             ),
-            Self::Altered { table, change } => write!(f, "altered {table:?}: {change}"),
+            Self::Altered { table, change } => {
+                write!(f, "altered {table}: {change}", table = quoted(table))
+            }
             Self::Capturing { slot } => write!(
                 f,
                 "created the slot {slot}; the source is captured until tapline capture remove is run"
@@ -320,20 +335,28 @@ impl Display for Event {
             Self::Gap { cause } => write!(f, "changes are missing from the journal: {cause}"),
             Self::Dropped { table } => write!(
                 f,
-                "{table:?} is no longer captured at the source; the target keeps its rows"
+                "{table} is no longer captured at the source; the target keeps its rows",
+                table = quoted(table)
             ),
             Self::LeftBehind { table } => write!(
                 f,
-                "{table:?} is no longer selected; the target keeps its rows, which will go stale"
+                "{table} is no longer selected; the target keeps its rows, which will go stale",
+                table = quoted(table)
             ),
-            Self::Uncovered { table, reason } => write!(f, "{table:?} is not captured: {reason}"),
+            Self::Uncovered { table, reason } => write!(
+                f,
+                "{table} is not captured: {reason}",
+                table = quoted(table)
+            ),
             Self::Advice { table, statement } => write!(
                 f,
-                "each update or delete reloads {table:?}, until this is run at the source: {statement}"
+                "each update or delete reloads {table}, until this is run at the source: {statement}",
+                table = quoted(table)
             ),
             Self::Emptied { table } => write!(
                 f,
-                "emptied {table:?}, which holds only what the source sends from here on"
+                "emptied {table}, which holds only what the source sends from here on",
+                table = quoted(table)
             ),
             Self::Overridden {
                 table,
@@ -343,25 +366,33 @@ impl Display for Event {
                 ..
             } => write!(
                 f,
-                "the {} won {} in {table:?} ({first_key}); tapline aside list shows what lost",
+                "the {} won {} in {table} ({first_key}); tapline aside list shows what lost",
                 if *source_wins { "source" } else { "target" },
                 if *rows == 1 {
                     "a collision".to_owned()
                 } else {
                     format!("{rows} collisions, the first")
                 },
+                table = quoted(table)
             ),
             Self::SetAside { id, reason, .. } => write!(
                 f,
                 "a transaction was set aside, until tapline aside apply {id} is run: {reason}"
             ),
-            Self::Offline { table, reason } => write!(f, "{table:?} is offline: {reason}"),
+            Self::Offline { table, reason } => {
+                write!(f, "{table} is offline: {reason}", table = quoted(table))
+            }
             Self::Outdated { table, reason } => {
-                write!(f, "{table:?} will be reloaded when it is started: {reason}")
+                write!(
+                    f,
+                    "{table} will be reloaded when it is started: {reason}",
+                    table = quoted(table)
+                )
             }
             Self::Missed { table, reason } => write!(
                 f,
-                "the target lacks some changes to {table:?}, and goes on without them: {reason}"
+                "the target lacks some changes to {table}, and goes on without them: {reason}",
+                table = quoted(table)
             ),
             Self::Waiting { reason } => write!(f, "waiting: {reason}"),
             Self::Serial => f.write_str("SQLite takes one writer at a time, so one loader is used"),

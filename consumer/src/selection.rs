@@ -7,7 +7,7 @@ use crate::{Error, ErrorKind, Result};
 const LISTED_NAMES: usize = 20;
 
 /// Table names and patterns. `*` stands for any text and `?` for one character; ASCII letters match
-/// in either case.
+/// in either case. `\*` and `\?` stand for those two characters.
 #[derive(Clone, Debug)]
 pub struct Selection(Vec<String>);
 
@@ -66,13 +66,16 @@ fn fits(pattern: &str, name: &str) -> bool {
     // `matched[n]`: the pattern so far matches the first `n` characters.
     let mut matched = vec![false; name.len() + 1];
     matched[0] = true;
-    for wanted in pattern.chars() {
-        if wanted == '*' {
+    let mut pattern = pattern.chars().peekable();
+    while let Some(next) = pattern.next() {
+        let escaped = pattern.next_if(|it| next == '\\' && "*?".contains(*it));
+        let wanted = escaped.unwrap_or(next);
+        if next == '*' {
             (1..matched.len()).for_each(|n| matched[n] |= matched[n - 1]);
             continue;
         }
         for (n, found) in name.iter().enumerate().rev() {
-            matched[n + 1] = matched[n] && (wanted == '?' || wanted.eq_ignore_ascii_case(found));
+            matched[n + 1] = matched[n] && (next == '?' || wanted.eq_ignore_ascii_case(found));
         }
         matched[0] = false;
     }

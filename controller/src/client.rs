@@ -7,12 +7,13 @@ use reqwest::header::CONTENT_TYPE;
 use reqwest::{RequestBuilder, Url};
 use serde::de::DeserializeOwned;
 
-use crate::command::{Command, Reply};
 use crate::config;
 use crate::console::shell_word;
 use crate::failure::{Failure, Kind, Result};
 use crate::http::files::{self, SocketPath, Token};
-use crate::http::{outgoing, routes};
+use crate::http::routes;
+use crate::outgoing;
+use crate::protocol::{Command, Reply};
 use crate::state::State;
 use crate::status::Status;
 

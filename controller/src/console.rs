@@ -5,10 +5,12 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::SystemTime;
 
 use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde::Serialize;
 use serde_json::json;
+pub use tapline_consumer::{quoted, shell_word};
 
 use crate::failure::{Failure, Kind, Result};
 
@@ -190,8 +192,6 @@ pub fn counted(count: u64, noun: &str) -> String {
     )
 }
 
-/// Quotes a word for a command that the user may paste into a shell.
-pub fn shell_word(word: impl Display) -> String {
-    let word = word.to_string();
-    shlex::try_quote(&word).map_or_else(|_| word.clone(), Into::into)
+pub fn timestamp(time: SystemTime) -> String {
+    humantime::format_rfc3339_millis(time).to_string()
 }

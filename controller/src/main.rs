@@ -1,9 +1,8 @@
 //! The `tapline` command: parse, dispatch, exit status.
 
+mod advice;
 mod alert;
-mod capture;
 mod client;
-mod command;
 mod commands;
 mod config;
 mod console;
@@ -12,12 +11,15 @@ mod deploy;
 mod failure;
 mod gauge;
 mod http;
+mod measure;
 mod metrics;
-mod monitor;
+mod outgoing;
+mod protocol;
 mod signals;
 mod state;
 mod status;
 mod supervisor;
+mod text_file;
 
 use clap::{Parser, Subcommand};
 

@@ -9,8 +9,7 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use crate::console::printable;
-use crate::gauge::{Capture, Level};
-use crate::status::{Status, word};
+use crate::status::{Capture, Level, Status, word};
 
 type Labels = Vec<(&'static str, String)>;
 

@@ -259,8 +259,8 @@ impl Consumer {
         if failure.kind == Kind::Consumer(ErrorKind::RowMissing)
             && let Some(table) = self.tables().into_iter().find(is_it)
         {
-            let (request, target) = (&table.request, &self.key.target);
-            let table = shell_word(&table.source_table);
+            let [request, table, target] =
+                [&table.request, &table.source_table, &self.key.target].map(shell_word);
             failure = failure.with_next_step(format!(
                 "tapline verify --request {request} --repair, or tapline reload {request} {table} \
                  --target {target}"

@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 
 use super::fill::Fill;
 use super::replay::Replay;
-use super::report::{note_end, note_start};
+use super::report::{note_end, note_pin, note_start};
 use super::{Load, Message, Outcome, Pause, Queue, lock};
 use crate::changes::Certainty;
 use crate::error::stopped;
@@ -184,6 +184,7 @@ impl<'a> Worker<'a> {
             None => self.connection.insert(session.connect()?).clone(),
         };
         let start = self.pin(request.index)?;
+        note_pin(session, request, start);
         let source = match &mut self.source {
             Some(source) => source,
             none => none.insert((session.open_source)(&session.stop)?),

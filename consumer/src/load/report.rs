@@ -1,5 +1,7 @@
 //! Tells the operator how a load goes.
 
+use tapline::Position;
+
 use super::{Load, Outcome};
 use crate::initial_state::TableScan;
 use crate::session::Session;
@@ -16,6 +18,11 @@ pub(super) fn note_end(session: &Session, request: &Load, outcome: &Outcome) {
             load.ended.get_or_insert_with(board::now);
         }
     });
+}
+
+pub(super) fn note_pin(session: &Session, request: &Load, start: Position) {
+    let (board, name) = (&session.progress.board, &request.mapper.request().name);
+    board.update(name, &request.table, |it| it.loads_from = Some(start));
 }
 
 pub(super) fn note_start(session: &Session, request: &Load, reason: Reason) {

@@ -66,6 +66,7 @@ impl Consumer {
         {
             log::warn!("{place} needs nothing, but still holds the journal's space: {error}");
         }
+        let name = crate::shell_word(name);
         ended.map_err(|error| match error.kind() {
             ErrorKind::Damaged => error.with_next_step(format!(
                 "tapline journal check {name} shows the damage and the way past it"

@@ -323,13 +323,13 @@ fn explain(path: &Path, error: tapline_sqlite::Error) -> Error {
         format!(
             "sqlite3 {} '.load ./libtapline_sqlite' 'SELECT tapline_enable()'; from then on \
              every program that writes to the database must load that extension",
-            shell_word(path)
+            crate::shell_word(path.display())
         )
     };
     match error {
         tapline_sqlite::Error::Journal(error) => error.into(),
         tapline_sqlite::Error::Obstructed(cause) => {
-            let dir = shell_word(&tapline_sqlite::journal_dir(path));
+            let dir = crate::shell_word(tapline_sqlite::journal_dir(path).display());
             Error::new(ErrorKind::Damaged, cause.to_string()).with_next_step(format!(
                 "move {dir} away; a new journal is then started, and targets are reloaded"
             ))
@@ -355,16 +355,4 @@ fn explain(path: &Path, error: tapline_sqlite::Error) -> Error {
         }
         error => unreadable(path, error),
     }
-}
-
-/// Quotes a path, where need be, for a command that the user may paste.
-fn shell_word(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    if text
-        .chars()
-        .all(|c| c.is_alphanumeric() || "/._-".contains(c))
-    {
-        return text.into();
-    }
-    format!("'{}'", text.replace('\'', r"'\''"))
 }

@@ -12,7 +12,7 @@ use tokio::process::Command;
 use super::process_group::Leader;
 use super::{Alert, Receiver};
 use crate::console::{Console, write_json};
-use crate::http::outgoing;
+use crate::outgoing;
 use crate::signals::blocking;
 
 const WEBHOOK_PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(5)];

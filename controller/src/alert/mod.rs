@@ -3,7 +3,6 @@
 mod delivery;
 mod process_group;
 mod queue;
-mod receiver;
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -15,26 +14,15 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
-use crate::console::{Console, counted};
+use crate::config::alerts::Receiver;
+pub use crate::config::alerts::Severity;
+use crate::console::{Console, counted, timestamp};
 use delivery::Destination;
 use queue::{Next, Queue};
-pub use receiver::Receiver;
 
 /// How many the status shows.
 const RECENT_ALERTS: usize = 50;
 const FLUSH_TIME: Duration = Duration::from_secs(3);
-
-#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum Severity {
-    #[default]
-    #[serde(alias = "info")]
-    Info,
-    #[serde(alias = "warning")]
-    Warning,
-    #[serde(alias = "severe")]
-    Severe,
-}
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -65,7 +53,7 @@ pub struct Alert {
 impl Alert {
     pub fn new(severity: Severity, kind: Kind, message: impl Into<String>) -> Self {
         Self {
-            time: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
+            time: timestamp(SystemTime::now()),
             severity,
             kind,
             message: message.into(),

@@ -7,9 +7,9 @@ use tapline_consumer::{SourceUrl, Stop};
 use super::Verdict;
 use super::operate::conclude;
 use crate::client::{self, Client};
-use crate::command::{Command as Order, DrainTimeout};
 use crate::console::Console;
 use crate::failure::{Failure, Result};
+use crate::protocol::{Command as Order, DrainTimeout};
 use crate::signals::{abandon_on, interrupted, until};
 
 const EXAMPLES: &str = "\
@@ -63,6 +63,10 @@ Examples:
     Remove {
         /// sqlite:PATH or postgres://HOST/DATABASE
         source: String,
+
+        /// Although consumers of the source are running. They stop with an error
+        #[arg(long)]
+        force: bool,
     },
 }
 
@@ -72,7 +76,7 @@ pub struct Tables {
     request: String,
 
     /// Only these source tables; * and ? are wildcards
-    #[arg(value_name = "TABLE", value_delimiter = ',')]
+    #[arg(value_name = "TABLE")]
     tables: Vec<String>,
 
     #[command(flatten)]
@@ -112,24 +116,34 @@ pub async fn run(command: Command, console: Console, stop: &Stop) -> Result<Verd
                 () = stop.requested() => return Err(interrupted()),
             }
         }
-        Command::Remove { source } => {
-            return abandon_on(stop, move || remove(&source, &console)).await;
+        Command::Remove { source, force } => {
+            return abandon_on(stop, move || remove(&source, force, &console)).await;
         }
     };
     conclude(reply, &console)
 }
 
-fn remove(source: &str, console: &Console) -> Result<Verdict> {
+fn remove(source: &str, force: bool, console: &Console) -> Result<Verdict> {
     let source: SourceUrl = source.parse()?;
     let (removed, relief) = match &source {
-        SourceUrl::Sqlite(path) => (
-            sqlite::remove_capture(path)?,
-            "its writers no longer need the extension",
-        ),
-        SourceUrl::Postgres(url) => (
-            postgres::remove_capture(url)?,
-            "the server no longer keeps WAL for it",
-        ),
+        SourceUrl::Sqlite(path) => {
+            refuse_in_use(&source, force)?;
+            (
+                sqlite::remove_capture(path)?,
+                "its writers no longer need the extension",
+            )
+        }
+        SourceUrl::Postgres(url) => {
+            let consumers = refuse_in_use(&source, force)?.join(", ");
+            let removed = postgres::remove_capture(url)?;
+            if !consumers.is_empty() {
+                console.warn(format_args!(
+                    "a controller that still has this source makes a new slot when it next \
+                     connects for {consumers}: take the source out of its configuration"
+                ));
+            }
+            (removed, "the server no longer keeps WAL for it")
+        }
         SourceUrl::Nats(_) => {
             return Err(
                 Failure::invalid("capture cannot be removed through a relay")
@@ -150,4 +164,23 @@ fn remove(source: &str, console: &Console) -> Result<Verdict> {
     };
     console.report(&json!({"removed": removed}), [line])?;
     Ok(Verdict::Done)
+}
+
+/// A consumer that runs would lose changes, and a controller would start it again, and PostgreSQL's
+/// capture with it. Returns the consumers that have a place in the journal.
+fn refuse_in_use(source: &SourceUrl, force: bool) -> Result<Vec<String>> {
+    // Removal is also the way out for a source that cannot be opened.
+    let places = source.inspect().and_then(|it| it.journal().consumers());
+    let places = places.unwrap_or_default();
+    if let Some(place) = places.iter().find(|it| it.running && !force) {
+        let message = format!(
+            "nothing was removed, since the consumer {} is running",
+            place.name
+        );
+        return Err(Failure::invalid(message).with_next_step(
+            "stop tapline replicate, or take the source out of the configuration and deploy that; \
+             or pass --force",
+        ));
+    }
+    Ok(places.into_iter().map(|it| it.name).collect())
 }

@@ -52,15 +52,11 @@ pub async fn run(arguments: Arguments, console: &Console, stop: &Stop) -> Result
         SourceUrl::Sqlite(shop_path.clone()),
         TargetUrl::Sqlite(copy_path),
     );
-    let job = Job {
-        obstacle: None,
-        source: source.clone(),
-        target: Target {
-            url: target.clone(),
-            parallel: None,
-        },
-        requests: vec![Request::default()],
+    let copy = Target {
+        url: target.clone(),
+        parallel: None,
     };
+    let job = Job::single(source.clone(), copy, Request::default());
     let options = |once| Options {
         once,
         ..Options::default()

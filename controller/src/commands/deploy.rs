@@ -5,10 +5,10 @@ use serde_json::json;
 use super::Verdict;
 use super::operate::{conclude, wait_for_loads};
 use crate::client::{self, Client};
-use crate::command::{Action, Change, Command, DrainTimeout, Reply};
 use crate::config::{self, Config, Document};
 use crate::console::Console;
 use crate::failure::{Kind, Result};
+use crate::protocol::{Action, Change, Command, DrainTimeout, Reply};
 
 /// Check a configuration, and the databases that it names. Nothing is changed
 ///

@@ -23,3 +23,15 @@ pub enum Verdict {
     /// It failed, and its report says so.
     Failed,
 }
+
+/// The names in each `--tables`. Commas part them, and `\,` is a comma within one.
+fn table_list(given: &[String]) -> Vec<String> {
+    let mut names: Vec<String> = Vec::new();
+    for part in given.iter().flat_map(|list| list.split(',')) {
+        match names.last_mut().filter(|name| name.ends_with('\\')) {
+            Some(name) => name.replace_range(name.len() - 1.., &format!(",{part}")),
+            None => names.push(part.to_owned()),
+        }
+    }
+    names
+}

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::Verdict;
 use crate::client::{self, Client};
-use crate::command::{Command, Reply, Scope};
-use crate::console::{Console, counted, shell_word};
+use crate::console::{Console, counted, quoted, shell_word};
 use crate::failure::{Failure, Result};
+use crate::protocol::{Command, Reply, Scope};
 use crate::signals::blocking;
 use crate::state::State;
 use crate::status::TableStatus;
@@ -86,7 +86,7 @@ pub struct Reload {
     request: Option<String>,
 
     /// Only these source tables; * and ? are wildcards
-    #[arg(value_name = "TABLE", value_delimiter = ',')]
+    #[arg(value_name = "TABLE")]
     tables: Vec<String>,
 
     /// All the requests of this source, as after it was restored from a backup
@@ -247,8 +247,10 @@ pub async fn wait_for_loads(
 
 fn unloaded(table: &TableStatus, cause: Option<&String>) -> Failure {
     let mut message = format!(
-        "{:?} in {}: {}",
-        table.source_table, table.target, table.state
+        "{} in {}: {}",
+        quoted(&table.source_table),
+        table.target,
+        table.state
     );
     message.extend(cause.map(|cause| format!(": {cause}")));
     Failure::unavailable(message).with_next_step("mend that; the load is tried again by itself")

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::json;
 use tapline_consumer::{Counters, ErrorKind, Event, Options, Outcome, Request, Stop, TargetUrl};
 
-use super::Verdict;
+use super::{Verdict, table_list};
 use crate::config::{Job, Key, Target};
 use crate::console::{Console, counted};
 use crate::failure::{Kind, Result};
@@ -38,7 +38,7 @@ pub struct Arguments {
     once: bool,
 
     /// Only these tables, separated by commas; * and ? are wildcards
-    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    #[arg(long, value_name = "NAMES")]
     tables: Vec<String>,
 
     /// Apply batches, and load tables, on up to N connections each; a SQLite target takes one
@@ -65,18 +65,16 @@ pub async fn run(arguments: Arguments, console: &Console, stop: &Stop) -> Result
         replace,
         ..Options::default()
     };
-    let job = Job {
-        obstacle: None,
-        source: source.parse()?,
-        target: Target {
-            url: target.parse()?,
-            parallel,
-        },
-        requests: vec![Request {
-            tables,
-            ..Request::default()
-        }],
+    let source = source.parse()?;
+    let target = Target {
+        url: target.parse()?,
+        parallel,
     };
+    let request = Request {
+        tables: table_list(&tables),
+        ..Request::default()
+    };
+    let job = Job::single(source, target, request);
     if job.target.url == TargetUrl::StandardOutput {
         console.leave_stdout();
     }

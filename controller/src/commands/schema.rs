@@ -1,7 +1,5 @@
 //! `tapline schema`: the tables that an Adabas file becomes.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
@@ -13,6 +11,7 @@ use tapline_consumer::{Column, ColumnType, Schema};
 use super::Verdict;
 use crate::console::Console;
 use crate::failure::{Failure, Result};
+use crate::text_file;
 
 /// Print the SQL tables that an Adabas file becomes
 ///
@@ -76,25 +75,13 @@ pub fn run(
     Ok(Verdict::Done)
 }
 
-/// UTF-8, or UTF-16 after a byte-order mark. Comments may be in any encoding.
+/// Comments may be in any encoding.
 fn read(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_TEXT_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| {
-            Failure::io(&format!("read {}", path.display()), &error)
-                .with_next_step("check the path")
-        })?;
-    if bytes.len() > MAX_TEXT_BYTES {
-        let message = format!(
-            "{} is longer than the limit of {MAX_TEXT_BYTES} bytes",
-            path.display()
-        );
-        return Err(
-            Failure::invalid(message).with_next_step("check that it holds one FDT or one DDM")
-        );
-    }
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    let file = text_file::read(path, MAX_TEXT_BYTES).map_err(|error| {
+        Failure::io(&format!("read {}", path.display()), &error)
+            .with_next_step("check the path, and that it holds one FDT or one DDM")
+    })?;
+    Ok(file.text)
 }
 
 fn malformed(path: &Path, error: &ParseError) -> Failure {

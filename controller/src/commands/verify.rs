@@ -8,7 +8,7 @@ use tapline_consumer::verify::{
 };
 use tapline_consumer::{Request, SourceUrl, Stop, TargetUrl};
 
-use super::Verdict;
+use super::{Verdict, table_list};
 use crate::config::{self, Config, Document};
 use crate::console::{Console, counted, shell_word};
 use crate::controller::Saved;
@@ -47,7 +47,7 @@ pub struct Arguments {
     request: Option<String>,
 
     /// Only these tables, separated by commas; * and ? are wildcards
-    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    #[arg(long, value_name = "NAMES")]
     tables: Vec<String>,
 
     /// Mend the rows that differ, also beside a running consumer, and compare again
@@ -84,7 +84,7 @@ pub fn run(arguments: Arguments, console: &Console, stop: &Stop) -> Result<Verdi
     let (mut verdict, are_several) = (Verdict::Done, pairs.len() > 1);
     for (source, target, requests) in pairs {
         let options = Options {
-            tables: arguments.tables.clone(),
+            tables: table_list(&arguments.tables),
             requests,
             max_keys: arguments.max_keys,
             repair: arguments.repair,

@@ -1,7 +1,5 @@
 //! The text of a configuration, and where things are in it.
 
-use std::fs::File;
-use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
@@ -11,6 +9,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::Problem;
 use crate::failure::{Failure, Result};
+use crate::text_file::{self, Text};
 
 /// Room for about 20,000 mappings.
 const MAX_BYTES: usize = 4 << 20;
@@ -26,21 +25,13 @@ pub struct Document {
 impl Document {
     pub fn read(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
-            .map_err(|error| {
-                Failure::io(&format!("read {name}"), &error).with_next_step(
-                    "name the configuration with --config FILE; tapline run --help has an example",
-                )
-            })?;
-        refuse_oversize(&name, bytes.len())?;
-        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-        let document = Self {
-            name,
-            text: text.into_owned(),
-        };
-        match document.text.find('\u{fffd}').filter(|_| is_malformed) {
+        let Text { text, malformed_at } = text_file::read(path, MAX_BYTES).map_err(|error| {
+            Failure::io(&format!("read {name}"), &error).with_next_step(
+                "name the configuration with --config FILE; tapline run --help has an example",
+            )
+        })?;
+        let document = Self { name, text };
+        match malformed_at {
             Some(at) => Err(document.explain(
                 Problem::new(at..at, "this is not UTF-8").with_next_step("save the file as UTF-8"),
             )),

@@ -11,7 +11,7 @@ use tapline_consumer::{
 use toml::Spanned;
 
 use super::values::Several;
-use super::{Interval, Secret};
+use super::{Interval, Secret, alerts, http, monitor};
 
 pub(super) type Named<T> = BTreeMap<Spanned<String>, T>;
 
@@ -19,9 +19,9 @@ pub(super) type Named<T> = BTreeMap<Spanned<String>, T>;
 #[serde(default, deny_unknown_fields)]
 pub(super) struct File {
     pub controller: ControllerSection,
-    pub http: crate::http::Settings,
-    pub monitor: crate::monitor::Settings,
-    pub alerts: Vec<Spanned<crate::alert::Receiver>>,
+    pub http: http::Settings,
+    pub monitor: monitor::Settings,
+    pub alerts: Vec<Spanned<alerts::Receiver>>,
     pub sources: Named<SourceSection>,
     pub targets: Named<TargetSection>,
     pub requests: Named<RequestSection>,

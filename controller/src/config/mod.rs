@@ -1,30 +1,35 @@
 //! What the controller is asked to run: `tapline.toml`, checked and resolved.
 
+pub mod alerts;
 mod document;
 mod endpoint;
 mod file;
+pub mod http;
+mod job;
+pub mod monitor;
 mod problem;
 pub mod remote;
 mod unread;
 mod values;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::fmt::{self, Display};
-use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use tapline_consumer::{Request, SourceUrl, TargetUrl};
+use serde::Deserialize;
+use tapline_consumer::{SourceUrl, TargetUrl};
 use toml::Spanned;
 
+use crate::console::quoted;
 use crate::failure::{Failure, Result};
 pub use document::Document;
 pub use endpoint::{Endpoint, real_path};
 use file::{File, Named, RequestSection};
-pub use problem::{Problem, shown, suggestion};
+pub use job::{Job, Key, Route, Target};
+use problem::Problem;
+pub use problem::{shown, suggestion};
 use unread::Unread;
-pub use values::{Interval, Secret};
+use values::{Interval, Secret};
 
 const STATISTICS_INTERVAL: Duration = Duration::from_secs(30);
 /// Each is at least two threads and two connections.
@@ -36,45 +41,14 @@ pub struct Config {
     pub document: Document,
     /// Zero hides the last interval's figures.
     pub statistics_interval: Duration,
-    pub http: crate::http::Settings,
-    pub monitor: crate::monitor::Settings,
-    pub alerts: Vec<crate::alert::Receiver>,
+    pub http: http::Settings,
+    pub monitor: monitor::Settings,
+    pub alerts: Vec<alerts::Receiver>,
     pub sources: BTreeMap<String, SourceUrl>,
     pub targets: BTreeMap<String, Target>,
     pub requests: BTreeMap<String, Route>,
     /// By section, what [`Config::resume`] could not read.
     pub unread: BTreeMap<String, Failure>,
-}
-
-#[derive(Clone, PartialEq)]
-pub struct Target {
-    pub url: TargetUrl,
-    pub parallel: Option<NonZeroUsize>,
-}
-
-/// A request, and the names of what it connects.
-#[derive(Clone, PartialEq)]
-pub struct Route {
-    pub source: String,
-    pub targets: Vec<String>,
-    pub request: Request,
-}
-
-/// Names a consumer.
-#[derive(Clone, Debug, Default, Deserialize, Eq, Hash, Ord, PartialEq, PartialOrd, Serialize)]
-pub struct Key {
-    pub source: String,
-    pub target: String,
-}
-
-/// All that one consumer does.
-#[derive(Clone, PartialEq)]
-pub struct Job {
-    pub source: SourceUrl,
-    pub target: Target,
-    pub requests: Vec<Request>,
-    /// Why it must not connect: a secret of its source or its target cannot be read.
-    pub obstacle: Option<String>,
 }
 
 /// The URLs that sources and targets had at the deploy, by section, with no passwords.
@@ -83,6 +57,11 @@ pub type StandIns = HashMap<String, String>;
 impl Config {
     /// Reads the secrets too. Relative paths start from `folder`.
     pub fn new(document: Document, folder: &Path) -> Result<Self> {
+        if document.text.trim().is_empty() {
+            let message = format!("{} is empty, as after a failed copy", document.name);
+            return Err(Failure::invalid(message)
+                .with_next_step("restore it; to have no request, leave a comment in it"));
+        }
         Self::read(document, folder, None)
     }
 
@@ -188,10 +167,11 @@ impl Config {
         for given in section.targets.get_ref() {
             let target = known("target", given, &self.targets)?;
             if targets.contains(&target) {
-                return Err(
-                    Problem::new(given.span(), format!("{target:?} is named twice"))
-                        .with_next_step("remove one"),
-                );
+                return Err(Problem::new(
+                    given.span(),
+                    format!("{target} is named twice", target = quoted(&target)),
+                )
+                .with_next_step("remove one"));
             }
             targets.push(target);
         }
@@ -229,10 +209,7 @@ impl Config {
                     obstacle: (key.sections().iter())
                         .find_map(|section| Some(self.unread.get(section)?.to_string())),
                 });
-                job.requests.push(match job.target.url.takes_events() {
-                    true => route.request.for_events(),
-                    false => route.request.clone(),
-                });
+                job.serve(&route.request);
             }
         }
         jobs
@@ -262,41 +239,8 @@ impl Config {
     }
 }
 
-impl Job {
-    /// Whether one consumer can go from the other job to this one without a restart.
-    pub fn connects_as(&self, other: &Self) -> bool {
-        (&self.source, &self.target, &self.obstacle)
-            == (&other.source, &other.target, &other.obstacle)
-    }
-}
-
-impl Route {
-    pub fn keys(&self) -> impl Iterator<Item = Key> {
-        self.targets.iter().map(|target| Key {
-            source: self.source.clone(),
-            target: target.clone(),
-        })
-    }
-}
-
-impl Key {
-    /// Those of its source and its target.
-    pub fn sections(&self) -> [String; 2] {
-        [
-            format!("sources.{}", self.source),
-            format!("targets.{}", self.target),
-        ]
-    }
-}
-
-impl Display for Key {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} -> {}", self.source, self.target)
-    }
-}
-
 /// `[http]` alone, which needs no secret.
-pub fn http(document: &Document, folder: &Path) -> Result<crate::http::Settings> {
+pub fn http(document: &Document, folder: &Path) -> Result<http::Settings> {
     let mut settings = parse(document)?.http;
     (settings.check(folder)).map_err(|problem| document.explain(problem))?;
     Ok(settings)
@@ -312,8 +256,11 @@ fn parse(document: &Document) -> Result<File> {
 fn named<T>(sections: Named<T>) -> std::result::Result<Vec<(String, T)>, Problem> {
     let checked = |(name, section): (Spanned<String>, T)| match problem::is_name(name.get_ref()) {
         true => Ok((name.into_inner(), section)),
-        false => Err(Problem::new(name.span(), "this cannot be a name")
-            .with_next_step("use up to 64 letters, digits, dots, _ and -, with no - in front")),
+        false => Err(
+            Problem::new(name.span(), "this cannot be a name").with_next_step(
+                "use 1 to 64 characters, with no colon, no blank at either end and no - in front",
+            ),
+        ),
     };
     sections.into_iter().map(checked).collect()
 }
@@ -349,7 +296,11 @@ fn refuse_twin(
     };
     Err(Problem::new(
         written.span(),
-        format!("{name:?} is the same database as {twin:?}"),
+        format!(
+            "{name} is the same database as {twin}",
+            name = quoted(name),
+            twin = quoted(&twin)
+        ),
     )
     .with_next_step("keep one of the two, and name it in all the requests"))
 }

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use crate::console::quoted;
+
 pub struct Problem {
     pub span: Range<usize>,
     pub message: String,
@@ -48,6 +50,8 @@ impl Problem {
             "replace the curly quotation marks with straight ones"
         } else if line.chars().any(|c| c.is_whitespace() && !c.is_ascii()) {
             "replace the no-break or other special space with a plain one"
+        } else if line.trim_start().starts_with("```") {
+            "remove the lines of backticks that were copied with it"
         } else if line.contains('\0') {
             "save the file as UTF-8"
         } else if line.trim_end().contains('\r') {
@@ -67,14 +71,14 @@ impl Problem {
         let (span, message) = (error.span().unwrap_or_default(), error.message());
         let (found, expected) = message.rsplit_once(", expected ").unwrap_or((message, ""));
         let choices = || expected.split('`').skip(1).step_by(2);
-        let quoted = |start| found.strip_prefix(start)?.strip_suffix('`');
-        if let Some(key) = quoted("unknown field `") {
+        let after = |start| found.strip_prefix(start)?.strip_suffix('`');
+        if let Some(key) = after("unknown field `") {
             Self::new(span, format!("unknown key {}", shown(key)))
                 .with_next_step(suggestion(key, choices()))
-        } else if let Some(value) = quoted("unknown variant `") {
+        } else if let Some(value) = after("unknown variant `") {
             Self::new(span, format!("unknown value {}", shown(value)))
                 .with_next_step(suggestion(value, choices()))
-        } else if let Some(key) = quoted("missing field `") {
+        } else if let Some(key) = after("missing field `") {
             Self::new(span, format!("this section lacks the key {key:?}"))
                 .with_next_step(format!("add a line that begins {key} = "))
         } else if message.starts_with("invalid ") && !expected.is_empty() {
@@ -102,15 +106,19 @@ fn plainly(expected: &str) -> &str {
 
 /// A name in quotes. Anything else may be a URL with a password, put in the wrong place.
 pub fn shown(name: &str) -> String {
-    match is_name(name) {
-        true => format!("{name:?}"),
-        false => "(not shown, since it is no name)".to_owned(),
+    let is_plain = |c: char| !c.is_ascii_punctuation() || "_-.'".contains(c);
+    match is_name(name) && name.chars().all(is_plain) {
+        true => quoted(name),
+        false => "(not shown, since it may be a secret)".to_owned(),
     }
 }
 
+/// It must not pass for a URL or an option, nor look like another name.
 pub fn is_name(text: &str) -> bool {
-    let fits = |c: char| c.is_alphanumeric() || "_-.".contains(c);
-    (1..=LONGEST_NAME).contains(&text.len()) && text.chars().all(fits) && !text.starts_with('-')
+    (1..=LONGEST_NAME).contains(&text.chars().count())
+        && !text.contains(|c: char| c == ':' || c.is_control())
+        && !text.starts_with('-')
+        && text.trim() == text
 }
 
 /// The known name that was most likely meant, or else a list of them.
@@ -123,7 +131,9 @@ pub fn suggestion<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> 
     };
     let nearest = known.iter().map(|name| (likeness(name), name));
     match nearest.max_by(|a, b| a.0.total_cmp(&b.0)) {
-        Some((likeness, name)) if likeness > 0.8 => format!("did you mean {name:?}?"),
+        Some((likeness, name)) if likeness > 0.8 => {
+            format!("did you mean {name}?", name = quoted(name))
+        }
         Some(_) if known.len() > LISTED_NAMES => {
             format!("choose among {}, ...", known[..LISTED_NAMES].join(", "))
         }

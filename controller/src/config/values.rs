@@ -1,7 +1,6 @@
 //! Values that may be written in more than one way.
 
 use std::fmt;
-use std::io::Read;
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -11,8 +10,9 @@ use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::problem::shown;
+use crate::text_file;
 
-const MAX_SECRET_BYTES: u64 = 64 << 10;
+const MAX_SECRET_BYTES: usize = 64 << 10;
 const LONGEST_INTERVAL: Duration = Duration::from_secs(366 * 24 * 3600);
 
 /// `"text"`, `{ env = "NAME" }` or `{ file = "PATH" }`.
@@ -38,30 +38,20 @@ impl Secret {
             Self::File(path) => {
                 let path = folder.join(path);
                 let holder = format!("the file {}", path.display());
-                let text = read_small(&path);
-                (
-                    text.map_err(|error| format!("cannot read {holder}: {error}"))?,
-                    holder,
-                )
+                match text_file::read(&path, MAX_SECRET_BYTES) {
+                    Ok(file) if file.malformed_at.is_none() => (file.text, holder),
+                    Ok(_) => return Err(format!("{holder} is not UTF-8")),
+                    Err(error) => return Err(format!("cannot read {holder}: {error}")),
+                }
             }
         };
-        match value.trim_end_matches(['\r', '\n']) {
-            "" => Err(format!("{holder} is empty")),
-            value if value.contains('\n') => Err(format!("{holder} has more than one line")),
-            value => Ok(value.to_owned()),
+        // Blanks within the line stay, since a password may begin or end with one.
+        let mut lines = value.split(['\r', '\n']).filter(|it| !it.trim().is_empty());
+        match (lines.next(), lines.next()) {
+            (Some(line), None) => Ok(line.to_owned()),
+            (None, _) => Err(format!("{holder} is empty")),
+            _ => Err(format!("{holder} has more than one line")),
         }
-    }
-}
-
-fn read_small(path: &Path) -> std::io::Result<String> {
-    let mut bytes = Vec::new();
-    let file = std::fs::File::open(path)?;
-    if file.take(MAX_SECRET_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_SECRET_BYTES {
-        return Err(std::io::ErrorKind::FileTooLarge.into());
-    }
-    match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) => Ok(text.into_owned()),
-        _ => Err(std::io::Error::other("it is not UTF-8")),
     }
 }
 
@@ -113,7 +103,7 @@ impl<'de> Deserialize<'de> for Interval {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let duration = match toml::Value::deserialize(deserializer)? {
             toml::Value::Integer(0) => Some(Duration::ZERO),
-            toml::Value::String(text) => humantime::parse_duration(&text).ok(),
+            toml::Value::String(text) => humantime::parse_duration(&with_plain_blanks(&text)).ok(),
             _ => None,
         };
         let expected = r#"a time of at most a year, with its unit, such as "30s" or "5min", or 0"#;
@@ -121,6 +111,11 @@ impl<'de> Deserialize<'de> for Interval {
             .map(Self)
             .ok_or_else(|| Error::invalid_length(0, &expected))
     }
+}
+
+/// Text that was copied from a page has a no-break space between a number and its unit.
+pub(super) fn with_plain_blanks(text: &str) -> String {
+    Vec::from_iter(text.split_whitespace()).join(" ")
 }
 
 /// `[section]`, or `[[section]]` several times. An untagged enum would lose the places of errors.

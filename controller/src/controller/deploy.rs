@@ -1,4 +1,4 @@
-//! `validate` and `deploy`. All that can refuse a deploy comes before the one write that makes it.
+//! `validate` and `deploy`. All checks come before the one write that makes a deploy.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,15 +6,14 @@ use std::time::SystemTime;
 
 use tapline_consumer::Phase;
 
-use super::store::{KnownTable, Place, Saved, SavedConsumer};
-use super::{Active, Controller};
-use crate::command::{DrainTimeout, Origin, Reply};
+use super::store::{Place, Saved, SavedConsumer};
+use super::{Active, Controller, rollback};
 use crate::config::{Config, Document, Job, Key, remote};
-use crate::console::counted;
-use crate::deploy::{self, Findings, Rigour};
+use crate::console::{counted, quoted, timestamp};
+use crate::deploy::{self, Findings, KnownTable, Rigour};
 use crate::failure::{Failure, Result};
+use crate::protocol::{DrainTimeout, Origin, Reply};
 use crate::signals::blocking;
-use crate::status::timestamp;
 use crate::supervisor::each;
 
 /// A configuration that has passed the checks.
@@ -68,7 +67,7 @@ impl Controller {
         Config::new(document, &self.0.folder)
     }
 
-    fn changes(&self, config: &Config) -> Reply {
+    pub(super) fn changes(&self, config: &Config) -> Reply {
         let active = self.active();
         let deployed = active.saved.config.clone().unwrap_or_default();
         deploy::changes(&deployed, active.config.as_deref(), config)
@@ -82,11 +81,6 @@ impl Controller {
         rigour: Rigour,
     ) -> Result<Proposal> {
         let (config, active) = (Arc::new(self.resolve(document, origin)?), self.active());
-        if config.document.text.trim().is_empty() && !active.saved.consumers.is_empty() {
-            let message = format!("{} is empty, as after a failed copy", config.document.name);
-            return Err(Failure::invalid(message)
-                .with_next_step("restore it; to remove every request, leave a comment in it"));
-        }
         let (jobs, old_jobs) = (config.jobs(), active.jobs());
         let known = (active.consumers.iter())
             .filter(|(key, _)| jobs.get(key) == old_jobs.get(key))
@@ -107,12 +101,16 @@ impl Controller {
         reply.warnings.extend(findings.warnings);
         self.drain(&jobs, timeout, &mut reply).await?;
         let consumers = saved_consumers(&jobs, findings.tables, &self.active().saved)?;
+        let way_back = self.way_back(&jobs, &consumers).await;
         self.save(|saved| {
             // The places that were read from disk lack the passwords that forgetting them takes.
             for SavedConsumer { place, .. } in &mut saved.consumers {
                 place.url = old_jobs.get(&place.key).map(|job| job.source.clone());
             }
-            record(saved, &config, consumers);
+            saved.set_consumers(consumers);
+            saved.stopped.retain(|it| config.requests.contains_key(it));
+            saved.config = Some(config.document.clone());
+            saved.deployed = Some(timestamp(SystemTime::now()));
         })
         .await?;
 
@@ -123,6 +121,14 @@ impl Controller {
         touched.retain(|it| is_touched(&it.key) && !it.condition().is_held);
         let outcomes = each(touched, |it| async move { it.outcome().await }).await;
         failures.extend(outcomes.into_iter().filter_map(Result::err));
+        if let Some(way_back) = way_back.filter(|_| failures.iter().any(rollback::is_cause)) {
+            match way_back {
+                Ok(way_back) => return Err(self.roll_back(way_back, failures).await),
+                Err(why) => reply
+                    .warnings
+                    .push(format!("the deploy stands, since {why}")),
+            }
+        }
         reply.faults.extend(failures);
         self.tidy(&mut reply).await;
 
@@ -167,18 +173,25 @@ impl Controller {
                     if let Some(table) = behind.iter().find(|it| !stays && it.request == *name) {
                         let table = &table.source_table;
                         return Err(undrained(format!(
-                            "{table:?} of {name:?} is offline in {}",
-                            key.target
+                            "{table} of {name} is offline in {}",
+                            key.target,
+                            table = quoted(table),
+                            name = quoted(name)
                         )));
                     }
                     names.push(name.clone());
                 } else if stays {
                     // This deploy may be the cure, and the queue outlasts it.
-                    let warning =
-                        format!("{name:?} is not running for {key}, so it was not drained");
+                    let warning = format!(
+                        "{name} is not running for {key}, so it was not drained",
+                        name = quoted(name)
+                    );
                     reply.warnings.push(warning);
                 } else if self.queued_rows(&key, name).await != Some(0) {
-                    return Err(undrained(format!("{name:?} is not running for {key}")));
+                    return Err(undrained(format!(
+                        "{name} is not running for {key}",
+                        name = quoted(name)
+                    )));
                 }
             }
             wanted.extend((!names.is_empty()).then_some((key, names)));
@@ -203,7 +216,7 @@ impl Controller {
 }
 
 impl Active {
-    fn jobs(&self) -> BTreeMap<Key, Job> {
+    pub(super) fn jobs(&self) -> BTreeMap<Key, Job> {
         self.config.as_ref().map(|it| it.jobs()).unwrap_or_default()
     }
 }
@@ -237,14 +250,4 @@ fn saved_consumers(
         })
     };
     jobs.iter().map(saved).collect()
-}
-
-fn record(saved: &mut Saved, config: &Config, consumers: Vec<SavedConsumer>) {
-    let old = std::mem::replace(&mut saved.consumers, consumers);
-    saved.leftovers.extend(old.into_iter().map(|it| it.place));
-    let in_use = |place: &Place| saved.consumers.iter().any(|it| it.place.is(place));
-    saved.leftovers.retain(|place| !in_use(place));
-    saved.stopped.retain(|it| config.requests.contains_key(it));
-    saved.config = Some(config.document.clone());
-    saved.deployed = Some(timestamp(SystemTime::now()));
 }

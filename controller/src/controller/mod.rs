@@ -6,8 +6,10 @@
 mod activate;
 mod capture;
 mod deploy;
+mod gather;
 mod operate;
 mod queue;
+mod rollback;
 mod store;
 mod tidy;
 mod watch;
@@ -21,16 +23,17 @@ use tapline_consumer::Stop;
 use tokio::sync::Notify;
 
 use crate::alert::Alerts;
-use crate::capture::Disabling;
-use crate::command::{Command, Origin, Reply};
 use crate::config::{self, Config, Key};
+use crate::console::quoted;
 use crate::failure::{Failure, Kind, Result};
 use crate::gauge::Gauges;
+use crate::protocol::{Command, Origin, Reply};
 use crate::signals::blocking;
-use crate::status::{self, Status};
+use crate::status::Status;
 use crate::supervisor::{Consumer, each, lock};
+use capture::Disabling;
+pub use store::Saved;
 use store::Store;
-pub use store::{KnownTable, Saved};
 
 /// How long a command waits for the one before it.
 const TURN_PATIENCE: Duration = Duration::from_secs(30);
@@ -60,12 +63,12 @@ struct Shared {
 
 /// What runs. It is replaced whole, so that the status never waits for a command.
 #[derive(Clone, Default)]
-pub struct Active {
-    pub saved: Arc<Saved>,
-    pub config: Option<Arc<Config>>,
-    pub consumers: BTreeMap<Key, Arc<Consumer>>,
+struct Active {
+    saved: Arc<Saved>,
+    config: Option<Arc<Config>>,
+    consumers: BTreeMap<Key, Arc<Consumer>>,
     /// Why the last deploy failed, until one succeeds.
-    pub deploy_failure: Option<Failure>,
+    deploy_failure: Option<Failure>,
 }
 
 impl Controller {
@@ -109,25 +112,25 @@ impl Controller {
         &self.0.alerts
     }
 
-    pub fn gauges(&self) -> &Gauges {
+    fn gauges(&self) -> &Gauges {
         &self.0.gauges
     }
 
-    pub fn active(&self) -> Arc<Active> {
+    fn active(&self) -> Arc<Active> {
         lock(&self.0.active).clone()
     }
 
-    pub fn config(&self) -> Option<Arc<Config>> {
+    fn config(&self) -> Option<Arc<Config>> {
         self.active().config.clone()
     }
 
-    pub fn consumers(&self) -> Vec<Arc<Consumer>> {
+    fn consumers(&self) -> Vec<Arc<Consumer>> {
         self.active().consumers.values().cloned().collect()
     }
 
     /// From memory: it asks no database.
     pub fn status(&self) -> Status {
-        let mut status = status::gather(self, &self.0.path, self.0.started);
+        let mut status = gather::gather(self);
         self.0.gauges.fill(&mut status);
         status
     }
@@ -229,7 +232,7 @@ impl Controller {
 }
 
 impl Active {
-    pub fn config(&self) -> Result<&Arc<Config>> {
+    fn config(&self) -> Result<&Arc<Config>> {
         let config = self.config.as_ref().filter(|it| !it.requests.is_empty());
         config.ok_or_else(|| {
             Failure::invalid("there is no active configuration").with_next_step("tapline deploy")
@@ -237,10 +240,14 @@ impl Active {
     }
 
     /// Those that serve a request: all, or the one for `target`.
-    pub fn consumers_of(&self, request: &str, target: Option<&str>) -> Result<Vec<Arc<Consumer>>> {
+    fn consumers_of(&self, request: &str, target: Option<&str>) -> Result<Vec<Arc<Consumer>>> {
         let route = self.config()?.request(request)?;
         if let Some(target) = target.filter(|name| route.targets.iter().all(|it| it != name)) {
-            let message = format!("{request:?} has no target {}", config::shown(target));
+            let message = format!(
+                "{request} has no target {}",
+                config::shown(target),
+                request = quoted(request)
+            );
             let known = route.targets.iter().map(String::as_str);
             return Err(Failure::invalid(message).with_next_step(config::suggestion(target, known)));
         }

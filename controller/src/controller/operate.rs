@@ -6,11 +6,11 @@ use tapline_consumer::Phase;
 use tapline_consumer::selection::Selection;
 
 use super::Controller;
-use crate::capture::Started;
-use crate::command::{Reply, RequestState, Scope};
+use super::capture::Started;
 use crate::config::{shown, suggestion};
-use crate::console::counted;
+use crate::console::{counted, quoted, shell_word};
 use crate::failure::{Failure, Result};
+use crate::protocol::{Reply, RequestState, Scope};
 use crate::state::TARGETS_STOPPED;
 use crate::supervisor::{Consumer, each};
 
@@ -92,9 +92,16 @@ impl Controller {
         names.dedup();
         for pattern in &patterns {
             let selection = Selection::new(std::slice::from_ref(pattern));
-            if !names.iter().any(|name| selection.includes(name)) {
+            if !names
+                .iter()
+                .any(|name| name == pattern || selection.includes(name))
+            {
                 let next_step = suggestion(pattern, names.iter().map(String::as_str));
-                let message = format!("no table of {request:?} matches {pattern:?}");
+                let message = format!(
+                    "no table of {request} matches {pattern}",
+                    request = quoted(request),
+                    pattern = quoted(pattern)
+                );
                 return Err(Failure::invalid(message).with_next_step(next_step));
             }
         }
@@ -121,7 +128,11 @@ impl Controller {
             let next_step = suggestion(target, consumers.iter().map(|it| it.key.target.as_str()));
             consumers.retain(|it| it.key.target == *target);
             if consumers.is_empty() {
-                let message = format!("{source:?} feeds no target {}", shown(target));
+                let message = format!(
+                    "{source} feeds no target {}",
+                    shown(target),
+                    source = quoted(source)
+                );
                 return Err(Failure::invalid(message).with_next_step(next_step));
             }
         }
@@ -163,7 +174,10 @@ impl Controller {
         let mut reply = Reply::of_outcomes(outcomes.await)?;
         let saved = self.active().saved.clone();
         for name in requests.iter().filter(|it| saved.stopped.contains(*it)) {
-            let warning = format!("{name:?} is stopped, and is loaded once it is started");
+            let warning = format!(
+                "{name} is stopped, and is loaded once it is started",
+                name = quoted(name)
+            );
             reply.warnings.push(warning);
         }
         Ok(self.with_states(reply, requests))
@@ -235,9 +249,12 @@ fn tell_of_lost_tables(
         return;
     }
     let (tables, target) = (counted(lost.len() as u64, "table"), &consumer.key.target);
-    let message =
-        format!("{request:?} has {tables} offline in {target}, with no queue to go on from");
-    let failure = Failure::invalid(message).with_next_step(format!("tapline reload {request}"));
+    let message = format!(
+        "{request} has {tables} offline in {target}, with no queue to go on from",
+        request = quoted(request)
+    );
+    let failure =
+        Failure::invalid(message).with_next_step(format!("tapline reload {}", shell_word(request)));
     match was_to_start && others.is_empty() {
         true => reply.faults.push(failure),
         false => reply.warnings.push(failure.to_string()),

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use tapline_consumer::{Kind, Link, SourceUrl, Strategy};
 
 use super::Controller;
-use crate::command::Reply;
 use crate::config::Key;
-use crate::console::counted;
+use crate::console::{counted, quoted, shell_word};
 use crate::failure::Result;
+use crate::protocol::Reply;
 use crate::signals::blocking;
 use crate::supervisor::Consumer;
 
@@ -27,7 +27,8 @@ impl Controller {
             let verb = if confirmed { "dropped" } else { "this drops" };
             let target = &key.target;
             reply.say(format!(
-                "{verb} {queued} that {request:?} has queued for {target}"
+                "{verb} {queued} that {request} has queued for {target}",
+                request = quoted(request)
             ));
         }
         if !confirmed {
@@ -53,7 +54,8 @@ impl Controller {
             }
         }
         reply.say(format!(
-            "its tables are offline until: tapline reload {request}"
+            "its tables are offline until: tapline reload {}",
+            shell_word(request)
         ));
         Ok(self.with_states(reply, &[request.to_owned()]))
     }
@@ -105,7 +107,7 @@ impl Controller {
 }
 
 /// What a reload cannot bring back.
-async fn beyond_reload(consumer: &Consumer, name: &str) -> Option<String> {
+pub(super) async fn beyond_reload(consumer: &Consumer, name: &str) -> Option<String> {
     let request = consumer.requests().into_iter().find(|it| it.name == name)?;
     let strategies = request.mappings.iter().filter_map(|it| it.strategy);
     let has_history = (strategies.chain([request.strategy])).any(|it| it != Strategy::Mirror);

@@ -7,9 +7,10 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use tapline_consumer::{SourceUrl, TableReport};
+use tapline_consumer::SourceUrl;
 
-use crate::config::{Document, Key};
+use crate::config::{Document, Endpoint, Key};
+use crate::deploy::KnownTable;
 use crate::failure::{Failure, Result};
 
 const VERSION: u64 = 1;
@@ -48,13 +49,6 @@ pub struct Place {
     /// With its password, as long as this process knows that.
     #[serde(skip)]
     pub url: Option<SourceUrl>,
-}
-
-#[derive(Clone, Deserialize, Serialize)]
-pub struct KnownTable {
-    pub request: String,
-    pub source_table: String,
-    pub target_tables: Vec<String>,
 }
 
 /// The state folder, which one controller has at a time.
@@ -126,6 +120,20 @@ fn second_controller(folder: &Path) -> Failure {
     Failure::unavailable(message).with_next_step("tapline status, or tapline deploy to change it")
 }
 
+impl Place {
+    pub fn is(&self, other: &Self) -> bool {
+        let identity = |place: &Self| {
+            place
+                .source
+                .parse::<SourceUrl>()
+                .ok()
+                .map(|it| it.identity())
+        };
+        let is_same = || self.source == other.source || identity(self) == identity(other);
+        self.name == other.name && is_same()
+    }
+}
+
 impl Saved {
     /// It needs no lock.
     pub fn read(folder: &Path) -> Result<Self> {
@@ -150,6 +158,14 @@ impl Saved {
         serde_json::from_value(value).map_err(damaged)
     }
 
+    /// The places of the old ones, unless these use them, are to be forgotten.
+    pub fn set_consumers(&mut self, consumers: Vec<SavedConsumer>) {
+        let old = std::mem::replace(&mut self.consumers, consumers);
+        self.leftovers.extend(old.into_iter().map(|it| it.place));
+        let in_use = |place: &Place| self.consumers.iter().any(|it| it.place.is(place));
+        self.leftovers.retain(|place| !in_use(place));
+    }
+
     pub fn consumer(&self, key: &Key) -> Option<&SavedConsumer> {
         self.consumers.iter().find(|it| it.place.key == *key)
     }
@@ -160,26 +176,5 @@ impl Saved {
 
     pub fn discarded(&self, key: &Key) -> impl Iterator<Item = &String> + use<'_> {
         self.consumer(key).into_iter().flat_map(|it| &it.discarded)
-    }
-}
-
-impl From<TableReport> for KnownTable {
-    fn from(table: TableReport) -> Self {
-        Self {
-            request: table.request,
-            source_table: table.source_table,
-            target_tables: table.target_tables,
-        }
-    }
-}
-
-impl From<&KnownTable> for TableReport {
-    fn from(table: &KnownTable) -> Self {
-        Self {
-            request: table.request.clone(),
-            source_table: table.source_table.clone(),
-            target_tables: table.target_tables.clone(),
-            ..Self::default()
-        }
     }
 }

@@ -7,10 +7,9 @@ use tapline_consumer::{ErrorKind, SourceUrl};
 use super::Controller;
 use super::store::Place;
 use crate::alert::{self, Alert, Severity};
-use crate::command::Reply;
-use crate::config::Endpoint;
 use crate::console::shell_word;
 use crate::failure::{Failure, Kind, Result};
+use crate::protocol::Reply;
 use crate::signals::blocking;
 
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -95,19 +94,5 @@ impl Controller {
         });
         let forgotten = tokio::time::timeout(SOURCE_PATIENCE, forgotten).await;
         forgotten.unwrap_or_else(|_| Err(Failure::unavailable("the source does not answer")))
-    }
-}
-
-impl Place {
-    pub(super) fn is(&self, other: &Self) -> bool {
-        let identity = |place: &Self| {
-            place
-                .source
-                .parse::<SourceUrl>()
-                .ok()
-                .map(|it| it.identity())
-        };
-        let is_same = || self.source == other.source || identity(self) == identity(other);
-        self.name == other.name && is_same()
     }
 }

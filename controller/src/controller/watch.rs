@@ -8,6 +8,7 @@ use tapline_consumer::{Event, Reason, TableReport};
 use super::Controller;
 use crate::alert::{Alert, Alerts, Kind, Severity};
 use crate::config::Key;
+use crate::console::quoted;
 use crate::failure::Failure;
 use crate::state::{Standing, State};
 
@@ -154,7 +155,11 @@ fn alert(message: String, state: Option<State>, previous: Option<State>) -> Aler
 }
 
 fn of_table(table: &TableReport, state: State, previous: Option<State>) -> Alert {
-    let mut message = format!("{:?} of {}: {state}", table.source_table, table.request);
+    let mut message = format!(
+        "{} of {}: {state}",
+        quoted(&table.source_table),
+        table.request
+    );
     if let Some(last) = table
         .messages
         .last()
@@ -180,7 +185,7 @@ fn of(key: &Key, alert: Alert) -> Alert {
 
 impl super::Active {
     /// The controller's own state, where it has one.
-    pub fn own_state(&self) -> Option<State> {
+    pub(super) fn own_state(&self) -> Option<State> {
         match (&self.deploy_failure, self.config()) {
             (Some(_), _) => Some(State::DeployFailed),
             (None, Err(_)) => Some(State::NoActiveConfiguration),

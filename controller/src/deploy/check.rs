@@ -7,12 +7,11 @@ use std::time::Duration;
 use tapline_consumer::{ErrorKind, Mapper, Options, Planned, Stop, TargetUrl};
 use tokio::sync::Semaphore;
 
-use super::cycle;
-use crate::command::Reply;
+use super::{KnownTable, cycle};
 use crate::config::{Config, Job, Key};
-use crate::console::counted;
-use crate::controller::KnownTable;
+use crate::console::{counted, quoted};
 use crate::failure::{Failure, Result};
+use crate::protocol::Reply;
 use crate::signals::blocking;
 
 /// Each check is a thread and two connections.
@@ -131,8 +130,8 @@ impl Findings {
         for table in planned {
             if !table.has_key {
                 self.warnings.push(format!(
-                    "{key}: {:?} has no key, so its updates and deletes are slow or reload it",
-                    table.target_table
+                    "{key}: {} has no key, so its updates and deletes are slow or reload it",
+                    quoted(&table.target_table)
                 ));
             }
             let targets = tables
@@ -171,9 +170,13 @@ fn rivals(config: &Config, tables: &BTreeMap<Key, Vec<KnownTable>>) -> Vec<Failu
             }
         }
     }
-    let failure = |((first, second), (target, name)): ((_, &String), _)| {
+    let failure = |((first, second), (target, name)): ((&String, &String), (&String, &String))| {
         let message = format!(
-            "the requests {first:?} and {second:?} both write the table {name:?} of {target:?}"
+            "the requests {first} and {second} both write the table {name} of {target}",
+            first = quoted(first),
+            second = quoted(second),
+            name = quoted(name),
+            target = quoted(target)
         );
         let failure = Failure::invalid(message).with_next_step(
             "give one of them a `prefix` or a `schema`, or its table another `target`",
@@ -191,6 +194,6 @@ fn idle_sections(config: &Config) -> Vec<String> {
         return vec!["there is no request, so nothing is replicated".to_owned()];
     }
     let idle = sources.chain(targets);
-    idle.map(|name| format!("no request uses {name:?}"))
+    idle.map(|name| format!("no request uses {name}", name = quoted(name)))
         .collect()
 }

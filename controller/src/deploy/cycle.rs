@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use tapline_consumer::selection::Selection;
 use tapline_consumer::{ErrorKind, SourceUrl, Stop, TargetUrl};
 
+use super::KnownTable;
 use crate::config::{Config, Endpoint, Key};
-use crate::controller::KnownTable;
 use crate::failure::Failure;
 
 /// For each request, those that read a table which it writes.

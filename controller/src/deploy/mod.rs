@@ -3,6 +3,8 @@
 mod changes;
 mod check;
 mod cycle;
+mod known;
 
 pub use changes::changes;
 pub use check::{Findings, Rigour, check, validate};
+pub use known::KnownTable;

@@ -9,9 +9,11 @@ use tapline_consumer::statistics::Statistics;
 
 use super::host::View;
 use super::interval::History;
-use super::{Capture, Gauges, HostFigures, Level, Plan, Reading, Readings, TableFigures};
+use super::{Gauges, Plan, Reading, Readings};
 use crate::config::Key;
-use crate::status::{HostState, HostStatus, RequestStatus, Status};
+use crate::status::{
+    Capture, HostFigures, HostState, HostStatus, Level, RequestStatus, Status, TableFigures,
+};
 use crate::supervisor::lock;
 
 /// What is known of one consumer.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tapline_consumer::statistics::{Counts, QueueWork, Statistics, Work};
 
-use super::{Averages, ConsumerFigures, Figures, Period, QueueFigures};
+use crate::status::{Averages, ConsumerFigures, Figures, Period, QueueFigures};
 
 /// Remembers a consumer's totals at the ends of intervals.
 #[derive(Clone)]

@@ -3,10 +3,10 @@
 //! One thread measures all queues in the journals, where no database can make it wait. It leaves
 //! its readings in memory, and the status only copies them.
 
-mod figures;
 mod fill;
 mod host;
 mod interval;
+mod monitor;
 mod queue;
 mod round;
 
@@ -16,11 +16,11 @@ use std::time::{Duration, Instant};
 
 use crate::alert::Alerts;
 use crate::config::{Config, Key};
+use crate::status::{Lag, MonitorFigures};
 use crate::supervisor::{Consumer, lock};
-pub use figures::*;
-pub use host::HostWatch;
+use host::HostWatch;
 use interval::History;
-pub use queue::{Reading, Waiting};
+use queue::Reading;
 use round::Rounds;
 
 const READING_PATIENCE: Duration = Duration::from_secs(3);

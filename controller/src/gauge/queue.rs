@@ -1,6 +1,6 @@
 //! Measures one consumer's queue in the journal, and tells whether the consumer is stuck.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ use tapline_consumer::statistics::Pulse;
 use tapline_consumer::{ErrorKind, Kind, Link, Phase, Request, TableReport};
 
 use super::host::{Unread, View};
-use super::{Lag, Stage};
+use crate::status::{Lag, Stage};
 use crate::supervisor::Consumer;
 
 /// What waits in one table.
@@ -32,7 +32,10 @@ pub struct Reading {
     pub stuck: Option<Stage>,
     /// By source table, the most for any request. Only tables for which something waits.
     pub tables: HashMap<Arc<str>, Waiting>,
-    /// The same for each request.
+    /// What waits for loads under way. The monitor leaves it out: a load cannot end while its
+    /// source is held back.
+    loading: HashMap<Arc<str>, Waiting>,
+    /// Both, for each request.
     pub requests: HashMap<String, HashMap<Arc<str>, Waiting>>,
 }
 
@@ -88,6 +91,11 @@ impl Lag {
         }
         lag
     }
+}
+
+/// Where the changes begin that a table gets only with its load, if the consumer has passed that.
+fn load_start(table: &TableReport, main: Position) -> Option<Position> {
+    (table.loads_from).filter(|start| table.phase == Phase::Loading && *start < main)
 }
 
 fn seconds(time: Duration) -> f64 {
@@ -172,12 +180,18 @@ impl QueueWatch {
             return Reading::default();
         };
         let behind = reports.iter().filter_map(|report| report.position);
-        self.count(journal, behind.chain([position]).collect(), limits.reading);
+        let loads = reports.iter().filter_map(|it| load_start(it, position));
+        let positions = behind.chain(loads).chain([position]).collect();
+        self.count(journal, positions, limits.reading);
 
         let (mut reading, running) = self.attribute(&reports, position);
         let blocked = self.backlogs[&position].1.blocked_since.map(age);
         let estimated = self.unfinished() > 0;
-        reading.lag = Lag::of(reading.tables.values(), estimated);
+        let mut all = reading.loading.clone();
+        for (table, waiting) in &reading.tables {
+            all.entry(table.clone()).or_default().include(*waiting);
+        }
+        reading.lag = Lag::of(all.values(), estimated);
         let lag = &mut reading.lag;
         lag.seconds = lag.seconds.max(seconds(blocked.unwrap_or_default()));
         if let Some(unread) = host.unread.filter(|_| !self.requests.is_empty()) {
@@ -247,6 +261,10 @@ impl QueueWatch {
         let unusual: HashMap<_, _> = unusual
             .map(|it| ((&*it.request, &*it.source_table), it))
             .collect();
+        let loads = reports
+            .iter()
+            .filter_map(|it| Some((&*it.request, &*it.source_table, load_start(it, main)?)));
+        let loads: HashSet<_> = loads.collect();
         for (position, (_, queued)) in &self.backlogs {
             for (table, depth) in &queued.tables {
                 let waiting = Waiting::of(*depth);
@@ -256,19 +274,19 @@ impl QueueWatch {
                 });
                 for request in selectors.iter().map(|index| &self.requests[*index].0) {
                     let report = unusual.get(&(&**request, &**table));
-                    if report.map_or(Some(main), |it| it.position) != Some(*position) {
+                    let all = if report.map_or(Some(main), |it| it.position) == Some(*position) {
+                        if report.is_none_or(|report| report.is_catching_up) {
+                            running = running.max(waiting.seconds);
+                        }
+                        &mut reading.tables
+                    } else if loads.contains(&(&**request, &**table, *position)) {
+                        &mut reading.loading
+                    } else {
                         continue;
+                    };
+                    for tables in [all, reading.requests.entry(request.clone()).or_default()] {
+                        tables.entry(table.clone()).or_default().include(waiting);
                     }
-                    if report.is_none_or(|report| report.is_catching_up) {
-                        running = running.max(waiting.seconds);
-                    }
-                    reading
-                        .tables
-                        .entry(table.clone())
-                        .or_default()
-                        .include(waiting);
-                    let tables = reading.requests.entry(request.clone()).or_default();
-                    tables.insert(table.clone(), waiting);
                 }
             }
         }

@@ -8,11 +8,12 @@ use std::time::Duration;
 use tapline_consumer::source::Health;
 
 use super::interval::History;
+use super::monitor::{Monitor, Stock};
 use super::queue::{Limits, QueueWatch};
-use super::{Lag, Plan, Reading, Readings, Shared, Stage};
+use super::{Plan, Reading, Readings, Shared};
 use crate::alert::{Alert, Alerts, Kind, Severity};
 use crate::config::Key;
-use crate::monitor::{Monitor, Stock};
+use crate::status::{Lag, Stage};
 use crate::supervisor::{Consumer, lock};
 
 const PAUSE: Duration = Duration::from_millis(500);

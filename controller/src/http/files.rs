@@ -1,7 +1,7 @@
 //! What the server keeps in the controller's state folder, where its own client finds it.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -11,6 +11,7 @@ use tempfile::NamedTempFile;
 
 use crate::console::shell_word;
 use crate::failure::{Failure, Result};
+use crate::text_file;
 
 pub const TOKEN: &str = "token";
 pub const READ_TOKEN: &str = "read-token";
@@ -18,6 +19,7 @@ pub const READ_TOKEN: &str = "read-token";
 pub const URL: &str = "url";
 
 const TOKEN_LENGTHS: std::ops::RangeInclusive<usize> = 16..=1024;
+const MAX_TOKEN_FILE_BYTES: usize = 4096;
 
 /// A socket's path may have only 107 bytes, so it is reached through a descriptor of its folder.
 pub struct SocketPath(File);
@@ -58,19 +60,15 @@ impl Token {
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        let mut bytes = Vec::new();
-        let most_bytes = 2 * *TOKEN_LENGTHS.end() as u64;
-        File::open(path)
-            .and_then(|file| file.take(most_bytes).read_to_end(&mut bytes))
-            .map_err(|error| {
-                Failure::io(&format!("read the token in {}", path.display()), &error)
-                    .with_next_step("check the file's name and its owner")
-            })?;
-        Self::parse(&String::from_utf8_lossy(&bytes), &path.to_string_lossy())
+        let file = text_file::read(path, MAX_TOKEN_FILE_BYTES).map_err(|error| {
+            Failure::io(&format!("read the token in {}", path.display()), &error)
+                .with_next_step("check the file's name and its owner")
+        })?;
+        Self::parse(&file.text, &path.to_string_lossy())
     }
 
     pub fn parse(text: &str, place: &str) -> Result<Self> {
-        let text = text.trim_start_matches('\u{feff}').trim();
+        let text = text.trim();
         if TOKEN_LENGTHS.contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Ok(Self(text.to_owned()));
         }

@@ -1,6 +1,5 @@
 //! Who may read and who may act. Every request passes here before anything else looks at it.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
@@ -13,6 +12,7 @@ use axum::response::{IntoResponse, Response};
 use super::files::Token;
 use super::page;
 use super::routes::{HEALTH, refusal};
+use crate::outgoing::is_loopback_name;
 
 const HEADERS: [(&str, &str); 7] = [
     (
@@ -116,9 +116,4 @@ impl Guard {
             "give the one in the file `token` of the controller's state folder",
         ))
     }
-}
-
-pub fn is_loopback_name(host: &str) -> bool {
-    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-    host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback())
 }

@@ -3,10 +3,8 @@
 mod connections;
 pub mod files;
 mod guard;
-pub mod outgoing;
 mod page;
 pub mod routes;
-mod settings;
 
 use std::fs::{self, Permissions};
 use std::io;
@@ -21,15 +19,14 @@ use tapline_consumer::Stop;
 use tokio::net::{TcpListener, UnixListener};
 use tokio::task::JoinSet;
 
-use crate::command::Origin;
+use crate::config::http::{Listen, Settings};
 use crate::controller::Controller;
 use crate::failure::{Failure, Result};
+use crate::protocol::Origin;
 use connections::Listener;
 use files::{SocketPath, Token};
 use guard::{Guard, Tokens};
 use routes::routes;
-use settings::Listen;
-pub use settings::Settings;
 
 const LAST_ANSWERS_TIME: Duration = Duration::from_secs(2);
 

@@ -13,10 +13,10 @@ use bytesize::ByteSize;
 
 use super::guard::{self, Guard};
 use super::page;
-use crate::command::{Command, Origin};
 use crate::controller::Controller;
 use crate::failure::{Failure, Kind};
 use crate::metrics;
+use crate::protocol::{Command, Origin};
 
 pub const HEALTH: &str = "/healthz";
 pub const STATUS: &str = "/api/v1/status";

@@ -1,10 +1,10 @@
 //! How everything stands.
 
-mod gather;
+mod figures;
 mod model;
 pub mod screen;
 
-pub use gather::{gather, timestamp};
+pub use figures::*;
 pub use model::*;
 
 /// What the JSON calls a variant.

@@ -5,8 +5,8 @@
 use serde::{Deserialize, Serialize};
 use tapline_consumer::Kind;
 
+use super::{Capture, ConsumerFigures, HostFigures, MonitorFigures, TableFigures};
 use crate::alert::Alert;
-use crate::gauge::{Capture, ConsumerFigures, HostFigures, MonitorFigures, TableFigures};
 use crate::state::State;
 
 /// Members may be added. Any other change raises it.

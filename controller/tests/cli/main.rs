@@ -17,6 +17,7 @@ mod migrations;
 mod misfits;
 mod monitoring;
 mod nucleus;
+mod odd_names;
 mod policies;
 mod relaying;
 mod scans;

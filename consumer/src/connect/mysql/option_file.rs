@@ -47,7 +47,7 @@ impl Reader<'_> {
             |file: fs::Metadata| file.is_file() && file.permissions().mode() & WRITABLE_BY_ALL != 0;
         // Anybody could send the rows to a server of their own.
         if path.metadata().is_ok_and(open_to_all) {
-            let next_step = format!("chmod o-w {}", path.display());
+            let next_step = format!("chmod o-w {}", crate::shell_word(path.display()));
             return Err(invalid(path, "can be written by everybody").with_next_step(next_step));
         }
         if bytes.contains(&0) {

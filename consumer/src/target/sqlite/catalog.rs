@@ -56,8 +56,12 @@ pub(super) fn refuse_captured(connection: &Connection, name: &str) -> Result<()>
         WHERE type = 'trigger' AND name GLOB '_tapline*' AND name NOT GLOB '_tapline_feeds_*'";
     if connection.prepare(triggers)?.exists([])? {
         let message = format!("the target {name} is captured itself, or is a copy of a source");
-        return Err(Error::new(ErrorKind::Target, message)
-            .with_next_step(format!("if it is a copy: tapline capture remove {name}")));
+        return Err(
+            Error::new(ErrorKind::Target, message).with_next_step(format!(
+                "if it is a copy: tapline capture remove {}",
+                crate::shell_word(name)
+            )),
+        );
     }
     Ok(())
 }

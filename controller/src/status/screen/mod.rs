@@ -8,10 +8,11 @@ use std::cmp::Reverse;
 use anstyle::Style;
 use indicatif::{HumanBytes, HumanCount};
 
-use super::{HostState, InitialState, RequestStatus, Status, TableStatus, word};
+use super::{
+    Capture, HostState, InitialState, Lag, Level, RequestStatus, Status, TableStatus, word,
+};
 use crate::console::counted;
 use crate::failure::Failure;
-use crate::gauge::{Capture, Lag, Level};
 use crate::state::State;
 use grid::{BAD, BUSY, Cell, GOOD, Grid, HELD, PLAIN, QUIET, STRONG, figure, styled, text};
 

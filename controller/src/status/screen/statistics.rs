@@ -5,8 +5,7 @@ use tapline_consumer::statistics::{PolicyWork, TableWork, Work};
 
 use super::grid::{Cell, Grid, STRONG, figure, styled, text};
 use super::{Listed, duration, moment, rate};
-use crate::gauge::{Figures, Period};
-use crate::status::{ConsumerStatus, Status};
+use crate::status::{ConsumerStatus, Figures, Period, Status};
 
 type Named<N> = Vec<(&'static str, N)>;
 

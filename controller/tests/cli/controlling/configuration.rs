@@ -42,6 +42,7 @@ fn a_slip_is_refused_with_its_line_and_a_suggestion_and_no_secret() {
             &[":6:7:", "TAPLINE_UNSET"],
         ),
         (url, "url = { file = \"none\" }", &[":6:7:", "cannot read"]),
+        (url, "```toml", &[":6:", "backticks"]),
         (url, "", &[":5:", "lacks the key \"url\""]),
         (
             url,
@@ -95,6 +96,8 @@ fn a_slip_is_refused_with_its_line_and_a_suggestion_and_no_secret() {
             "{replacement}"
         );
     }
+    scratch.configure(" \n");
+    scratch.tapline("validate").refused(&["is empty"]);
     scratch.configure(&"#\n".repeat(3 << 20));
     scratch.tapline("run").refused(&["limit of 4 MiB"]);
     scratch
@@ -107,8 +110,9 @@ fn a_slip_is_refused_with_its_line_and_a_suggestion_and_no_secret() {
 fn validate_reads_a_file_however_it_was_saved_from_wherever_and_changes_nothing() {
     let scratch = Scratch::shop("WAL");
     std::fs::create_dir(scratch.path("elsewhere")).unwrap();
-    std::fs::write(scratch.path("url"), "\u{feff}sqlite:copy.db\r\n").unwrap();
-    let text = ONE_REQUEST.replace("\"sqlite:copy.db\"", "{ file = \"url\" }");
+    std::fs::write(scratch.path("url"), "\u{feff}\r\nsqlite:copy.db\r\n  \r\n").unwrap();
+    let text = ONE_REQUEST.replace("\"sqlite:copy.db\"", "{ file = \"url\" }")
+        + "[monitor]\nthrottle_level = '20\u{a0}GB'\nstall_after = '10\u{a0}s'";
     let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
     let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for bytes in [text.into_bytes(), windows.into_bytes(), utf16] {

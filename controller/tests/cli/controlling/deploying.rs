@@ -196,6 +196,8 @@ fn a_postgresql_source_is_captured_by_a_run_and_not_by_validate() {
     let controller = Controller::start(&scratch, &config);
     assert_eq!(ids(&scratch, "copy.item"), "1");
     scratch.tapline("start all").succeeded();
+    let removal = format!("capture remove {}", source.url());
+    (scratch.tapline(&removal)).refused(&["is running", "out of the configuration"]);
     source.execute("INSERT INTO item VALUES (3)");
     controller.deploy("# Nothing.", "").succeeded();
     assert_eq!(ids(&scratch, "copy.item"), "1,2,3");
@@ -204,9 +206,7 @@ fn a_postgresql_source_is_captured_by_a_run_and_not_by_validate() {
         scratch.check(&source.url())["journal"]["consumers"],
         json!([])
     );
-    scratch
-        .tapline(&format!("capture remove {}", source.url()))
-        .succeeded();
+    scratch.tapline(&removal).succeeded();
 }
 
 #[test]
@@ -254,4 +254,54 @@ fn a_request_is_not_removed_while_an_offline_table_has_a_queue() {
     scratch.tapline("start stock").succeeded();
     controller.deploy(without_stock, "").succeeded();
     assert_eq!(ids(&scratch, "east.bin"), "1,2");
+}
+
+#[test]
+fn a_deploy_whose_consumer_cannot_start_is_rolled_back_unless_history_would_be_lost() {
+    let scratch = network();
+    let config = format!(
+        "{NETWORK}[targets.north]\nurl = 'sqlite:north.db'\n[targets.south]\nurl = 'sqlite:south.db'\n"
+    );
+    let mut controller = Controller::start(&scratch, &config);
+    let before = controller.wait_for("Replicating");
+    let mut rival =
+        Process::start(&mut scratch.tapline_command("replicate sqlite:depot.db sqlite:north.db"));
+    rival.wait_for_output("caught up");
+    let onward = |config: &str| {
+        let config = config.replace("[\"east\", \"west\"]", "['east', 'south']");
+        config + "[requests.more]\nsource = 'depot'\ntargets = ['north']"
+    };
+
+    (controller.deploy(&onward(&config), "")).refused(&[
+        "rolled back",
+        "depot -> north",
+        "another consumer",
+    ]);
+    add_rows(&scratch, 2);
+    wait_for_ids(&scratch, &["east.item", "west.item", "north.bin"], "1,2");
+    let after = controller.wait_for("Deploy Failed");
+    assert_eq!(
+        (request(&after, "more"), &after["deployed"]),
+        (&Value::Null, &before["deployed"])
+    );
+    assert_eq!(holders(&scratch, "shop"), ["east.db", "west.db"]);
+    assert_eq!(holders(&scratch, "depot"), ["east.db", "north.db"]);
+    assert!(
+        !controller.log().contains("reloading"),
+        "{}",
+        controller.log()
+    );
+
+    let history =
+        "[requests.log]\nsource = 'shop'\ntargets = ['east']\nstrategy = 'cdc'\nprefix = 'log_'";
+    controller
+        .deploy(&(config.clone() + history), "--wait")
+        .succeeded();
+    (controller.deploy(&onward(&config), "")).refused(&[
+        "the deploy stands",
+        "\"log\"",
+        "another consumer",
+    ]);
+    rival.kill();
+    scratch.tapline("start more").succeeded();
 }

@@ -114,10 +114,11 @@ fn capture_remove_leaves_no_trace_and_is_not_undone() {
     let journal = std::path::Path::new(checked["journal"]["folder"].as_str().unwrap());
     assert!(journal.exists() && pair.slot().is_some());
 
-    assert_eq!(
-        pair.on_source("capture remove", "--json").json()["removed"],
-        true
-    );
+    (pair.on_source("capture remove", "")).refused(&["copy.db is running", "--force"]);
+    assert!(journal.exists() && pair.slot().is_some());
+    let forced = pair.on_source("capture remove", "--force --json");
+    assert_eq!(forced.json()["removed"], true);
+    assert_mentions(&forced.stderr, &["a controller that still has this source"]);
     replication.0.wait().exited(2);
     assert!(!journal.exists() && pair.slot().is_none());
     assert_eq!(

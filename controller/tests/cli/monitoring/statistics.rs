@@ -152,3 +152,38 @@ fn an_exit_that_hangs_is_stuck_at_read() {
     std::fs::remove_file(scratch.path("obstacle")).unwrap();
     controller.wait_until(|it| it["well"] == true && figures(it)["lag"]["rows"] == 0);
 }
+
+#[test]
+fn changes_that_wait_for_a_load_are_lag_but_no_ground_for_a_throttle() {
+    let scratch = Scratch::captured(&format!("{TWO_TABLES}; UPDATE b SET v = 'hang'"));
+    let library = compiled_from("staller.so", &[program("juggler.c")], &["-shared", "-fPIC"]);
+    let slow = format!(
+        "tables = ['a']\n[requests.slow]\nsource = 'shop'\ntargets = ['copy']\ntables = ['b']
+         exit = {{ library = {library:?}, argument = 'obstacle' }}
+         [monitor]\nwarning_level = 2\nthrottle_level = 2\ninterval = '100ms'"
+    );
+    let target = tapline_testbed::postgres().database();
+    let config = config("sqlite:shop.db", &slow).replace("sqlite:copy.db", &target.url());
+    let mut controller = Controller::start(&scratch, &config);
+    controller.wait_for("Replicating");
+    std::fs::write(scratch.path("obstacle"), "").unwrap();
+    scratch.tapline("reload slow --no-wait").succeeded();
+    controller.wait_for_request("slow", "Processing Initial State");
+    for id in 2..5 {
+        scratch.write(&format!(
+            "BEGIN; INSERT INTO b VALUES ({id}, 0); UPDATE a SET v = {id}; COMMIT"
+        ));
+        controller
+            .wait_until(|it| figures(it)["lag"]["rows"] == id - 1 && it["monitor"]["measure"] == 0);
+    }
+    let status = controller.status();
+    assert_eq!(table(&status, "slow", "b")["figures"]["queue_depth"], 3);
+    assert!(figures(&status)["lag"]["seconds"].as_f64() > Some(0.0));
+    assert!(
+        !has_alert(&status, "SEVERE", "throttle_level"),
+        "{status:#}"
+    );
+    std::fs::remove_file(scratch.path("obstacle")).unwrap();
+    controller.wait_until(|it| it["state"] == "Replicating" && figures(it)["lag"]["rows"] == 0);
+    assert_eq!(target.value("SELECT count(*) FROM b"), "4");
+}

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use tokio_rustls::TlsAcceptor;
 use toml::Spanned;
 
-use crate::config::Problem;
+use super::Problem;
 use crate::failure::Failure;
 
 #[derive(Clone, Default, Deserialize)]
@@ -27,7 +27,7 @@ pub struct Settings {
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "String")]
-pub(super) enum Listen {
+pub enum Listen {
     Off,
     /// Of loopback. A fixed default would keep a second controller on the machine from starting.
     AnyPort,
@@ -80,12 +80,12 @@ impl Settings {
         }
     }
 
-    pub(super) fn listen(&self) -> Listen {
+    pub fn listen(&self) -> Listen {
         let given = self.listen.as_ref();
         given.map_or(Listen::AnyPort, |listen| *listen.get_ref())
     }
 
-    pub(super) fn reads_need_token(&self) -> bool {
+    pub fn reads_need_token(&self) -> bool {
         self.token_for_reads || self.is_beyond_loopback()
     }
 
@@ -93,7 +93,7 @@ impl Settings {
         matches!(self.listen(), Listen::At(address) if !address.ip().is_loopback())
     }
 
-    pub(super) fn tls(&self) -> Result<Option<TlsAcceptor>, Failure> {
+    pub fn tls(&self) -> Result<Option<TlsAcceptor>, Failure> {
         let (Some(certificate), Some(key)) = (&self.certificate, &self.key) else {
             return Ok(None);
         };

@@ -8,8 +8,9 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
-use super::query;
-use crate::config::{Interval, Problem};
+use super::values::with_plain_blanks;
+use super::{Interval, Problem};
+use crate::measure;
 
 const WARNING_LEVEL: Threshold = Threshold::Rows(40_000_000);
 const THROTTLE_LEVEL: Threshold = Threshold::Rows(50_000_000);
@@ -56,7 +57,7 @@ impl Settings {
                 .with_next_step("allow for the target's slowest commit"));
         }
         if let Some(sql) = &self.sql {
-            query::try_out(sql.get_ref()).map_err(|cause| {
+            measure::try_out(sql.get_ref()).map_err(|cause| {
                 Problem::new(sql.span(), format!("the query is of no use: {cause}")).with_next_step(
                     "write one such as SELECT sum(rows) FROM backlog; its columns are source, \
                      \"table\", rows, bytes and age",
@@ -118,14 +119,16 @@ impl<'de> Deserialize<'de> for Threshold {
         let level = match toml::Value::deserialize(deserializer)? {
             toml::Value::Integer(rows) => rows.try_into().ok().map(Self::Rows),
             // "40M" might mean rows.
-            toml::Value::String(text) if text.trim_end().ends_with(['B', 'b']) => text
-                .trim()
-                .parse()
-                .ok()
-                .map(|ByteSize(bytes)| Self::Bytes(bytes)),
+            toml::Value::String(text) if text.trim_end().ends_with(['B', 'b']) => {
+                with_plain_blanks(&text)
+                    .parse()
+                    .ok()
+                    .map(|ByteSize(bytes)| Self::Bytes(bytes))
+            }
             _ => None,
         };
-        let expected = r#"rows, such as 40_000_000, or a size, such as "10 GB"; more than 0"#;
+        let expected =
+            r#"rows without quotes, such as 40_000_000, or a size, such as "10 GB"; more than 0"#;
         (level.filter(|level| level.number() > 0))
             .ok_or_else(|| Error::invalid_length(0, &expected))
     }

@@ -1,6 +1,7 @@
 //! Requests that tapline makes: to a controller, and to webhooks.
 
 use std::error::Error;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -8,7 +9,6 @@ use reqwest::{Client, Url, redirect};
 use rustls::{ClientConfig, RootCertStore};
 use tapline_consumer::connect::verifying_tls;
 
-use super::guard::is_loopback_name;
 use crate::failure::{Failure, Result};
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
@@ -44,6 +44,11 @@ pub fn client(url: &Url, authority: Option<&Path>, socket: Option<PathBuf>) -> R
 
 pub fn is_loopback(url: &Url) -> bool {
     url.host_str().is_some_and(is_loopback_name)
+}
+
+pub fn is_loopback_name(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback())
 }
 
 /// The innermost cause, without the URL, which may be a secret.

@@ -1,15 +1,18 @@
 //! `capture enable` and `capture disable`, and the rule for requests that start.
 
+mod drain;
+mod switch;
+
 use std::sync::Arc;
 
 use tapline_consumer::Stop;
 
 use super::Controller;
-use crate::capture::{self, Disabling, Started};
-use crate::command::Reply;
 use crate::config::Config;
 use crate::failure::Result;
+use crate::protocol::Reply;
 use crate::signals::blocking;
+pub(super) use switch::{Disabling, Started};
 
 impl Controller {
     pub(super) async fn enable_capture(
@@ -18,7 +21,7 @@ impl Controller {
         tables: Vec<String>,
     ) -> Result<Reply> {
         let this = self.clone();
-        blocking(move || capture::enable(&this, &request, &tables)).await
+        blocking(move || switch::enable(&this, &request, &tables)).await
     }
 
     /// It takes no turn, since its drain may wait for a `start`. It ends with its caller, so that
@@ -47,8 +50,7 @@ impl Controller {
         reply: &mut Reply,
     ) -> Started {
         let (this, config) = (self.clone(), config.clone());
-        let mut started =
-            blocking(move || capture::enable_if_none(&this, &config, &requests)).await;
+        let mut started = blocking(move || switch::enable_if_none(&this, &config, &requests)).await;
         reply.lines.append(&mut started.reply.lines);
         reply.faults.append(&mut started.reply.faults);
         started

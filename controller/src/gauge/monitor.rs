@@ -1,16 +1,15 @@
 //! The storage monitor: raises alerts as the backlog grows, and holds sources back at the worst.
 
-mod query;
-mod settings;
-
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::host::HostWatch;
+use super::queue::{Reading, Waiting};
 use crate::alert::{Alert, Alerts, Kind, Severity};
-use crate::gauge::{HostWatch, Level, MonitorFigures, Reading, Waiting};
-pub use settings::Settings;
-use settings::Threshold;
+use crate::config::monitor::{Settings, Threshold};
+use crate::measure::{self, Row};
+use crate::status::{Level, MonitorFigures};
 
 /// A backlog that is being worked off may cross the throttle level again and again. After so many
 /// alerts about that, they come no more often than this.
@@ -185,16 +184,22 @@ impl Monitor {
     fn measure(&self, stocks: &[&Stock]) -> Result<Measure, String> {
         let rows = || {
             stocks.iter().flat_map(|stock| {
-                (stock.tables.iter()).map(|(table, waiting)| (&*stock.source, &**table, *waiting))
+                (stock.tables.iter()).map(|(table, waiting)| Row {
+                    source: &stock.source,
+                    table,
+                    rows: waiting.rows,
+                    bytes: waiting.bytes,
+                    age: waiting.seconds as u64,
+                })
             })
         };
         Ok(Measure {
-            rows: rows().map(|row| row.2.rows).sum(),
-            bytes: rows().map(|row| row.2.bytes).sum(),
+            rows: rows().map(|row| row.rows).sum(),
+            bytes: rows().map(|row| row.bytes).sum(),
             answer: self
                 .settings
                 .sql()
-                .map(|sql| query::run(sql, rows()))
+                .map(|sql| measure::run(sql, rows()))
                 .transpose()?,
         })
     }

@@ -1,18 +1,18 @@
 //! Puts the status together, from memory.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tapline_consumer::{ErrorKind, Link, LoadReport, Stage, TableReport};
 
-use super::model::*;
-use crate::controller::{Active, Controller};
+use super::{Active, Controller};
+use crate::console::timestamp;
 use crate::failure::Kind;
 use crate::state::{Standing, State};
+use crate::status::*;
 use crate::supervisor::Consumer;
 
-pub fn gather(controller: &Controller, path: &Path, started: SystemTime) -> Status {
+pub(super) fn gather(controller: &Controller) -> Status {
     let active = controller.active();
     let (config, saved) = (active.config.clone().unwrap_or_default(), &active.saved);
     let mut requests = BTreeMap::new();
@@ -70,8 +70,8 @@ pub fn gather(controller: &Controller, path: &Path, started: SystemTime) -> Stat
         time: timestamp(SystemTime::now()),
         state,
         well: state.is_well() && hosts.iter().all(|host| host.state != HostState::Error),
-        config: path.display().to_string(),
-        started: timestamp(started),
+        config: controller.0.path.display().to_string(),
+        started: timestamp(controller.0.started),
         deployed: saved.deployed.clone(),
         targets_stopped: saved.targets_stopped,
         messages: messages(&active),
@@ -85,10 +85,6 @@ pub fn gather(controller: &Controller, path: &Path, started: SystemTime) -> Stat
 }
 
 const DISCARDED: &str = "its queue was deleted, so it needs a reload";
-
-pub fn timestamp(time: SystemTime) -> String {
-    humantime::format_rfc3339_millis(time).to_string()
-}
 
 fn time_of(microseconds: u64) -> SystemTime {
     UNIX_EPOCH + Duration::from_micros(microseconds)

@@ -1,6 +1,4 @@
-//! `capture enable` and `capture disable`, as the controller carries them out. All of it blocks.
-
-mod drain;
+//! Switches the capture of a request's tables at its source. All of it blocks.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,11 +9,12 @@ use tapline_consumer::Stop;
 use tapline_consumer::selection::Selection;
 use tapline_consumer::source::Source;
 
-use crate::command::Reply;
+use super::drain;
 use crate::config::{Config, Route};
-use crate::console::counted;
+use crate::console::{counted, quoted};
 use crate::controller::Controller;
 use crate::failure::{Failure, Result};
+use crate::protocol::Reply;
 
 /// How many names a message lists.
 const LISTED_NAMES: usize = 10;
@@ -32,15 +31,18 @@ impl<'a> Choice<'a> {
     /// With `patterns`, only the tables that match them.
     fn new(route: &'a Route, config: &Config, patterns: &[String]) -> Result<Self> {
         let mut source = config.sources[&route.source].inspect()?;
-        let (own, named) = (
-            Selection::new(&route.request.tables),
-            Selection::new(patterns),
-        );
+        let own = Selection::new(&route.request.tables);
         let mut tables = source.captured()?;
         tables.retain(|(table, _)| own.includes(&table.name));
         let names = Vec::from_iter(tables.iter().map(|(table, _)| table.name.clone()));
-        named.check(&names).map_err(|(_, error)| error)?;
-        tables.retain(|(table, _)| named.includes(&table.name));
+        // A table's own name means no other, whatever its case and its characters.
+        let (exact, loose): (Vec<_>, Vec<_>) =
+            patterns.iter().cloned().partition(|it| names.contains(it));
+        let matching = Selection::new(&loose);
+        matching.check(&names).map_err(|(_, error)| error)?;
+        let is_named =
+            |name: &String| exact.contains(name) || !loose.is_empty() && matching.includes(name);
+        tables.retain(|(table, _)| patterns.is_empty() || is_named(&table.name));
         let those = |wanted| {
             tables
                 .iter()
@@ -110,7 +112,7 @@ impl<'a> Choice<'a> {
 fn names(tables: &[Arc<Table>]) -> String {
     match tables.len() {
         count if count > LISTED_NAMES => counted(count as u64, "table"),
-        _ => Vec::from_iter(tables.iter().map(|table| format!("{:?}", table.name))).join(", "),
+        _ => Vec::from_iter(tables.iter().map(|table| quoted(&table.name))).join(", "),
     }
 }
 

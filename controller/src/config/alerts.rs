@@ -6,13 +6,24 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use reqwest::Url;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-use super::Severity;
-use crate::config::{Interval, Problem, Secret};
+use super::{Interval, Problem, Secret};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Severity {
+    #[default]
+    #[serde(alias = "info")]
+    Info,
+    #[serde(alias = "warning")]
+    Warning,
+    #[serde(alias = "severe")]
+    Severe,
+}
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -23,17 +34,17 @@ pub struct Receiver {
     webhook: Option<Spanned<Secret>>,
     /// The least that it is told of.
     #[serde(default)]
-    pub(super) severity: Severity,
+    pub severity: Severity,
     timeout: Option<Spanned<Interval>>,
     #[serde(skip)]
-    pub(super) url: Option<Url>,
+    pub url: Option<Url>,
     /// Where the command runs.
     #[serde(skip)]
-    pub(super) folder: PathBuf,
+    pub folder: PathBuf,
 }
 
 impl Receiver {
-    pub(super) fn log() -> Self {
+    pub fn log() -> Self {
         Self {
             log: true,
             ..Self::default()
@@ -79,11 +90,11 @@ impl Receiver {
         Some(self.command.as_ref()?.get_ref())
     }
 
-    pub(super) fn is_log(&self) -> bool {
+    pub fn is_log(&self) -> bool {
         self.log
     }
 
-    pub(super) fn timeout(&self) -> Duration {
+    pub fn timeout(&self) -> Duration {
         let given = self.timeout.as_ref();
         given.map_or(DEFAULT_TIMEOUT, |timeout| timeout.get_ref().0)
     }

@@ -8,25 +8,32 @@ use rusqlite::limits::Limit;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode};
 
-use crate::gauge::Waiting;
-
 const TIME_LIMIT: Duration = Duration::from_secs(1);
 /// The clock is looked at after so many of SQLite's steps.
 const STEPS_PER_LOOK: i32 = 100;
 /// A function cannot be interrupted, and some take the square of their arguments' length.
 const MAX_VALUE_BYTES: i32 = 16 << 10;
 
-/// A source, one of its tables, and what waits there.
-pub type Row<'a> = (&'a str, &'a str, Waiting);
+/// What waits in one table of one source.
+pub struct Row<'a> {
+    pub source: &'a str,
+    pub table: &'a str,
+    pub rows: u64,
+    pub bytes: u64,
+    /// In seconds.
+    pub age: u64,
+}
 
 /// Runs a query on a made-up backlog.
 pub fn try_out(sql: &str) -> Result<(), String> {
-    let waiting = Waiting {
+    let row = |table| Row {
+        source: "",
+        table,
         rows: 1,
         bytes: 100,
-        seconds: 1.0,
+        age: 1,
     };
-    run(sql, [("", "a", waiting), ("", "b", waiting)]).map(drop)
+    run(sql, ["a", "b"].map(row)).map(drop)
 }
 
 /// NULL, no row and a negative number all count as 0. An error says why there is no answer.
@@ -50,13 +57,13 @@ fn database<'a>(backlog: impl IntoIterator<Item = Row<'a>>) -> rusqlite::Result<
         BEGIN"#,
     )?;
     let mut insert = database.prepare("INSERT INTO backlog VALUES (?, ?, ?, ?, ?)")?;
-    for (source, table, it) in backlog {
+    for it in backlog {
         insert.execute((
-            source,
-            table,
+            it.source,
+            it.table,
             it.rows as i64,
             it.bytes as i64,
-            it.seconds as i64,
+            it.age as i64,
         ))?;
     }
     drop(insert);
