@@ -21,7 +21,7 @@ mod status;
 mod supervisor;
 mod text_file;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use commands::{Verdict, demo, journal, operate, replicate, run, schema, verify};
 use console::Console;
@@ -70,6 +70,8 @@ enum Command {
     #[command(subcommand)]
     Capture(commands::capture::Command),
     Schema(schema::Arguments),
+    #[command(hide = true)]
+    Manuals(commands::manuals::Arguments),
 }
 
 async fn dispatch(command: Command, console: Console) -> failure::Result<Verdict> {
@@ -103,6 +105,7 @@ async fn dispatch(command: Command, console: Console) -> failure::Result<Verdict
         Command::Schema(arguments) => {
             signals::abandon_on(&stop, move || schema::run(arguments, &console)).await
         }
+        Command::Manuals(it) => commands::manuals::run(it, Arguments::command()),
         Command::Capture(it) => commands::capture::run(it, console, &stop).await,
     }
 }

@@ -7,6 +7,7 @@ pub mod capture;
 pub mod demo;
 pub mod deploy;
 pub mod journal;
+pub mod manuals;
 pub mod operate;
 pub mod relay;
 pub mod replicate;
