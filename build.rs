@@ -11,7 +11,8 @@ const SOURCES: [&str; 8] = [
 
 fn main() {
     println!("cargo::rerun-if-changed=src/ffi");
-    println!("cargo::rustc-link-arg=-Wl,-soname,libtapline.so");
+    // The number changes only when a line of capi-tests/abi.txt has to.
+    println!("cargo::rustc-link-arg=-Wl,-soname,libtapline.so.0");
     // A thread of the library may be running when the host calls `dlclose`.
     println!("cargo::rustc-link-arg=-Wl,-z,nodelete");
 

@@ -10,8 +10,9 @@
 //! assert_eq!(database.lines("SELECT * FROM t"), ["1|NULL"]);
 //! ```
 //!
-//! `PG_CONFIG` names another PostgreSQL's `pg_config`, and `MYSQLD` another MariaDB's or MySQL's
-//! server program. Whatever goes wrong is a panic, except in functions named `try_`.
+//! `PG_CONFIG` names another PostgreSQL's `pg_config`, `MYSQLD` another MariaDB's or MySQL's
+//! server program, and `NATS_SERVER` another broker. Whatever goes wrong is a panic, except in
+//! functions named `try_`.
 
 mod client;
 mod database;
@@ -75,9 +76,9 @@ pub fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
 /// Runs a command that must succeed, and gives what it printed.
 #[track_caller]
 fn run(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|error| {
-        panic!("cannot run {command:?}: {error}; try: scripts/install-packages test")
-    });
+    let output = command
+        .output()
+        .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}; try: make test"));
     let printed = String::from_utf8_lossy(&output.stdout);
     let complaint = String::from_utf8_lossy(&output.stderr);
     assert!(

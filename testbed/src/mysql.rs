@@ -48,6 +48,7 @@ pub(crate) fn install(home: &Home) {
             program("mariadb-install-db"),
             &[
                 "--no-defaults",
+                &format!("--basedir={}", base().display()),
                 &data,
                 "--auth-root-authentication-method=normal",
                 "--skip-test-db",
@@ -74,6 +75,7 @@ pub(crate) fn command_line(home: &Home) -> Vec<String> {
     vec![
         server().to_str().unwrap().into(),
         "--no-defaults".into(),
+        format!("--basedir={}", base().display()),
         format!("--datadir={}", home.path("data")),
         format!("--socket={}", home.path("socket")),
         format!("--port={}", home.port),

@@ -8,7 +8,6 @@ use crate::home::Home;
 use crate::server::signal;
 use crate::{Certificates, run, tls, wait_until};
 
-const PROGRAM: &str = "/usr/sbin/nats-server";
 const LOOPBACK: &str = "127.0.0.1";
 
 pub struct Broker {
@@ -68,11 +67,12 @@ impl Broker {
 
     /// Starts it, having killed it if it runs.
     pub fn restart(&mut self) {
+        let program = std::env::var("NATS_SERVER").unwrap_or("/usr/sbin/nats-server".into());
         self.kill();
         let starts = |broker: &Broker| broker.log().matches("Server is ready").count();
         let (before, command) = (
             starts(self),
-            [PROGRAM, "--config", "nats.conf"].map(String::from),
+            [&program, "--config", "nats.conf"].map(String::from),
         );
         self.process = Some(
             self.home

@@ -28,6 +28,11 @@ fn take_tour(mut command: Command) {
 }
 
 fn under_valgrind(program: &Command) -> Command {
+    let trial = Command::new("valgrind").arg("true").output().unwrap();
+    if String::from_utf8_lossy(&trial.stderr).contains("libc6-dbg") {
+        println!("SKIPPED: valgrind, which lacks the symbols of this C library: upgrade libc6");
+        return Command::new(program.get_program());
+    }
     let mut valgrind = Command::new("valgrind");
     valgrind.args(["--quiet", "--error-exitcode=1", "--leak-check=full"]);
     // Rust's hash tables and thread handles are reached through pointers into their middle.
@@ -81,6 +86,46 @@ fn the_library_exports_what_the_header_declares_and_nothing_else() {
         .collect();
     assert_eq!(exported, BTreeSet::from_iter(declared_functions()));
     assert!(exported.iter().all(|name| name.starts_with("tapline_")));
+}
+
+/// A header's constants, types and functions, each on one line.
+fn declarations(header: &str) -> Vec<String> {
+    let after_comment = |piece| str::rsplit(piece, "*/").next().unwrap();
+    let code: String = header.split("/*").map(after_comment).collect();
+    let (mut found, mut words, mut is_in_struct) = (Vec::new(), Vec::new(), false);
+    for line in code.lines() {
+        let is_constant = line.starts_with("#define") && line.split(' ').count() > 2;
+        if !is_constant && (line.starts_with('#') || line.contains(r#"extern "C""#)) {
+            continue;
+        }
+        words.extend(line.split_whitespace());
+        is_in_struct = (is_in_struct || line.contains('{')) && !line.contains('}');
+        if is_constant || (line.ends_with(';') && !is_in_struct) {
+            found.push(std::mem::take(&mut words).join(" "));
+        }
+    }
+    found
+}
+
+/// Other tests hold the headers to the code, and the library's symbols to the headers.
+#[test]
+fn the_headers_declare_what_was_promised() {
+    let headers = [
+        include_str!("../../../include/tapline.h"),
+        include_str!("../../../include/tapline_exit.h"),
+    ];
+    let declared: Vec<_> = headers.into_iter().flat_map(declarations).collect();
+    let declared: BTreeSet<_> = declared.iter().map(String::as_str).collect();
+    let promised: BTreeSet<_> = include_str!("../../abi.txt").lines().collect();
+    let lines = |these: BTreeSet<&str>| Vec::from_iter(these).join("\n");
+    assert!(
+        promised == declared,
+        "the headers differ from capi-tests/abi.txt. Built programs rely on these, so they may \
+         change only with the SONAME, but for a field at the end of a struct that begins with \
+         its size:\n{}\nThese are new, and become promises once they are added there:\n{}",
+        lines(&promised - &declared),
+        lines(&declared - &promised),
+    );
 }
 
 #[test]

@@ -2,10 +2,14 @@
 
 use std::fmt::Write;
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 const HEADER: &str = include_str!("../../../include/tapline.h");
+
+/// What a program that is linked with the library asks the loader for.
+const SONAME: &str = "libtapline.so.0";
 
 #[derive(Clone, Copy, Debug)]
 pub enum Link {
@@ -72,10 +76,11 @@ pub fn compile(name: &str, sources: &[&str], language: Language, link: Link) -> 
                 .args(["dlopen.c", "-rdynamic", "-ldl", "-lrt"]);
         }
         Link::Dynamic => {
+            let _ = fs::remove_file(dir.join(SONAME));
+            symlink(built("libtapline.so"), dir.join(SONAME)).unwrap();
             compiler.arg("-L").arg(built("")).arg("-ltapline");
-            compiler
-                .args(["-Xlinker", "-rpath", "-Xlinker"])
-                .arg(built(""));
+            // Such a path comes before Cargo's, which could lead to another build of the library.
+            compiler.arg("-Wl,--disable-new-dtags,-rpath,$ORIGIN");
         }
         Link::Static => {
             compiler
@@ -104,8 +109,7 @@ fn through_dlopen() -> String {
 
 /// Returns the standard output. The command must succeed, with nothing on standard error.
 pub fn run(command: &mut Command) -> String {
-    // Cargo's search path could lead to another build of the library.
-    let output = command.env_remove("LD_LIBRARY_PATH").output();
+    let output = command.output();
     let output =
         output.unwrap_or_else(|error| panic!("{command:?}: {error} (make test installs it)"));
     let errors = String::from_utf8_lossy(&output.stderr);

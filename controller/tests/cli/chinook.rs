@@ -6,7 +6,7 @@ use std::path::Path;
 use tapline_testbed::Engine;
 
 use crate::support::{
-    Kind, PYTHON, Process, Replication, SHOP, Scratch, Target, extension, program, seed,
+    Kind, Process, Replication, SHOP, Scratch, Target, extension, program, python, seed,
 };
 
 const TRANSACTIONS_PER_WRITER: &str = "300";
@@ -92,7 +92,7 @@ struct Writers {
 impl Writers {
     fn start(scratch: &Scratch, seeds: &mut impl Iterator<Item = u64>) -> Self {
         let mix = |seed: u64| {
-            let mut python = scratch.command(PYTHON);
+            let mut python = scratch.command(python());
             python
                 .arg(program("mix.py"))
                 .args([&seed.to_string(), TRANSACTIONS_PER_WRITER]);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::support::{
-    COPY, PYTHON, Process, Replication, SHOP, Scratch, assert_mentions, extension,
+    COPY, Process, Replication, SHOP, Scratch, assert_mentions, extension, python,
 };
 
 const MODES: [&str; 2] = ["WAL", "DELETE"];
@@ -200,7 +200,7 @@ fn a_forked_child_does_not_keep_a_dead_writer_alive() {
     each_case(|mode, point, survives| {
         let scratch = Scratch::shop(mode);
         let replication = Replication::start(&scratch);
-        let mut python = scratch.command(PYTHON);
+        let mut python = scratch.command(python());
         python
             .args(["-c", FORKING_WRITER])
             .arg(extension())

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use tapline_testbed::Engine;
 
-use crate::support::{Events, Kind, PYTHON, Process, Replication, SHOP, Scratch, Target};
+use crate::support::{Events, Kind, Process, Replication, SHOP, Scratch, Target, python};
 use crate::support::{extension, program};
 
 const KINDS: [Kind; 3] = [None, Some(Engine::Postgres), Some(Engine::Mysql)];
@@ -26,7 +26,7 @@ fn catch_up(scratch: &Scratch, target: &Target) -> Events {
 fn django_migrates_while_one_consumer_runs_and_others_are_stopped() {
     let scratch = Scratch::new();
     let migrate = |stage: u8| {
-        let mut python = scratch.command(PYTHON);
+        let mut python = scratch.command(python());
         python.arg(program("bookshop.py")).arg(extension());
         Process::run(python.arg(stage.to_string()), "y\n").succeeded();
     };
@@ -142,7 +142,7 @@ db.executescript(sys.argv[3])";
         "ALTER TABLE t ADD x INT DEFAULT 0; UPDATE t SET x = 5",
         "ALTER TABLE t DROP x; ALTER TABLE t ADD x INT DEFAULT 0",
     ] {
-        let mut python = scratch.command(PYTHON);
+        let mut python = scratch.command(python());
         python.args(["-c", WRITER, SHOP]).arg(extension()).arg(sql);
         Process::run(&mut python, "").succeeded();
         catch_up(&scratch, &target);

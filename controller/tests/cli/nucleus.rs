@@ -3,8 +3,7 @@
 use std::fs;
 
 use crate::support::{
-    COPY, Events, Nucleus, Process, Ran, Replication, Scratch, Target, assert_mentions,
-    compiled_from, library,
+    COPY, Events, Nucleus, Process, Ran, Replication, Scratch, Target, assert_mentions, linked,
 };
 
 const SALARIES: &str = "SELECT group_concat(salary - 50000, ' ') FROM (SELECT * FROM employees_income WHERE occurrence = 1 ORDER BY isn)";
@@ -214,15 +213,8 @@ fn the_guides_example_is_short_and_works() {
     assert!(example.lines().count() < 40);
     let scratch = Scratch::new();
     fs::write(scratch.path("host.c"), example).unwrap();
-    let library = library("libtapline.so");
-    let host = compiled_from("guide", &[scratch.path("host.c"), library.clone()], &[]);
-    Process::run(
-        scratch
-            .command(host)
-            .env("LD_LIBRARY_PATH", library.parent().unwrap()),
-        "",
-    )
-    .succeeded();
+    let host = linked("guide", scratch.path("host.c"));
+    Process::run(&mut scratch.command(host), "").succeeded();
     scratch
         .tapline("replicate journal:journal sqlite:copy.db --once")
         .succeeded();

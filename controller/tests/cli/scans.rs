@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use crate::support::{
-    COPY, Events, Process, Recorder, Replication, Scratch, compiled, eventually, seed,
+    COPY, Events, Process, Recorder, Replication, Scratch, eventually, linked, program, seed,
 };
 
 const SOURCE: &str = "journal:journal";
@@ -30,20 +30,10 @@ impl<'a> Host<'a> {
     }
 
     fn start_with(scratch: &'a Scratch, prepare: impl FnOnce(&mut Command)) -> Self {
-        static SCANNER: LazyLock<PathBuf> = LazyLock::new(|| {
-            let test = std::env::current_exe().unwrap();
-            let folder = test.parent().unwrap().display();
-            let search = [format!("-L{folder}"), format!("-Wl,-rpath,{folder}")];
-            compiled(
-                "scanner",
-                &["-pthread", &search[0], &search[1], "-ltapline"],
-            )
-        });
+        static SCANNER: LazyLock<PathBuf> =
+            LazyLock::new(|| linked("scanner", program("scanner.c")));
         let mut command = scratch.command(&*SCANNER);
-        // Cargo's search path could lead to another build of the library.
-        command
-            .arg(seed().to_string())
-            .env_remove("LD_LIBRARY_PATH");
+        command.arg(seed().to_string());
         prepare(&mut command);
         let mut process = Process::start(&mut command);
         process.wait_for_output("done 0.");

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use crate::from_postgres::{Kind, Pair};
 use crate::support::controller::consumer;
 use crate::support::{COPY, Controller, ONE_REQUEST, Process, Scratch};
-use crate::support::{assert_mentions, compiled, compiled_from, eventually, program};
+use crate::support::{assert_mentions, compiled_from, eventually, linked, program};
 
 const SHARED: [&str; 2] = ["-shared", "-fPIC"];
 
@@ -150,14 +150,9 @@ fn a_change_table_gets_only_what_its_mapping_and_the_exit_let_through() {
 
 #[test]
 fn the_partitions_of_a_c_host_are_one_table_under_their_primary() {
-    let (scratch, test) = (Scratch::new(), std::env::current_exe().unwrap());
-    let folder = test.parent().unwrap().display();
-    let search = [format!("-L{folder}"), format!("-Wl,-rpath,{folder}")];
-    let host = compiled(
-        "partitions",
-        &["-pthread", &search[0], &search[1], "-ltapline"],
-    );
-    let mut host = Process::start(scratch.command(host).env_remove("LD_LIBRARY_PATH"));
+    let scratch = Scratch::new();
+    let host = linked("partitions", program("partitions.c"));
+    let mut host = Process::start(&mut scratch.command(host));
     host.wait_for_output("ready");
     let config = ONE_REQUEST.replace("sqlite:shop.db", "journal:journal");
     scratch.configure(&format!("{config}tables = [\"pay2\"]"));

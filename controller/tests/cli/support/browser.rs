@@ -18,6 +18,12 @@ pub struct Browser {
 }
 
 impl Browser {
+    /// Its sandbox is a user namespace, which containers and chroots deny. Root does without.
+    pub fn can_run() -> bool {
+        let unshared = Command::new("unshare").args(["--user", "true"]).output();
+        is_root() || unshared.unwrap().status.success()
+    }
+
     pub fn start() -> Self {
         let home = Scratch::new();
         let mut driver = Process::start(home.command("chromedriver").arg("--port=0"));
@@ -42,7 +48,7 @@ impl Browser {
             "--remote-debugging-pipe",
             &profile,
         ];
-        if home.path(".").metadata().unwrap().uid() == 0 {
+        if is_root() {
             arguments.push("--no-sandbox");
         }
         let wishes = json!({"capabilities": {"alwaysMatch": {
@@ -131,6 +137,10 @@ impl Drop for Browser {
             .arg(&self.session)
             .output();
     }
+}
+
+fn is_root() -> bool {
+    std::fs::metadata("/proc/self").unwrap().uid() == 0
 }
 
 #[track_caller]

@@ -19,7 +19,9 @@ pub use controller::{Controller, ONE_REQUEST};
 pub use http::curl;
 pub use nucleus::Nucleus;
 pub use process::{Process, Ran};
-pub use programs::{PYTHON, Recorder, compiled, compiled_from, extension, library, program};
+pub use programs::{
+    Recorder, compiled, compiled_from, extension, library, linked, program, python,
+};
 pub use random::{Random, seed};
 pub use replication::{Events, Replication};
 pub use scratch::{COPY, SHOP, Scratch};

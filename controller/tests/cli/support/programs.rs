@@ -1,5 +1,7 @@
 //! The libraries under test, and the programs that use them.
 
+use std::ffi::OsString;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -7,7 +9,9 @@ use std::sync::LazyLock;
 use super::{Process, Scratch};
 
 /// Debian's. Other builds of Python often cannot load extensions.
-pub const PYTHON: &str = "/usr/bin/python3";
+pub fn python() -> OsString {
+    std::env::var_os("PYTHON").unwrap_or("/usr/bin/python3".into())
+}
 
 /// Cargo builds a dependency's cdylib beside the test binary.
 pub fn library(name: &str) -> PathBuf {
@@ -29,6 +33,17 @@ pub fn compiled(name: &str, flags: &[&str]) -> PathBuf {
     compiled_from(name, &[program(&format!("{name}.c"))], flags)
 }
 
+/// Compiles a program that is linked with the library. Call it once for each program.
+pub fn linked(name: &str, source: PathBuf) -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let draft = folder.join(format!("{name}.{}.link", std::process::id()));
+    std::os::unix::fs::symlink(library("libtapline.so"), &draft).unwrap();
+    fs::rename(draft, folder.join("libtapline.so.0")).unwrap();
+    // Such a path comes before Cargo's, which could lead to another build of the library.
+    let flags = ["-pthread", "-Wl,--disable-new-dtags,-rpath,$ORIGIN"];
+    compiled_from(name, &[source, library("libtapline.so")], &flags)
+}
+
 pub fn compiled_from(name: &str, inputs: &[PathBuf], flags: &[&str]) -> PathBuf {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
     // Another run of the tests may be using the last one.
@@ -43,7 +58,7 @@ pub fn compiled_from(name: &str, inputs: &[PathBuf], flags: &[&str]) -> PathBuf 
         concat!("-I", env!("CARGO_MANIFEST_DIR"), "/../include"),
     ]);
     Process::run(cc.args(inputs).args(flags).arg("-o").arg(&draft), "").succeeded();
-    std::fs::rename(draft, folder.join(name)).unwrap();
+    fs::rename(draft, folder.join(name)).unwrap();
     folder.join(name)
 }
 

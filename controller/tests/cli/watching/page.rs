@@ -8,6 +8,9 @@ const NAME: &str = "all \"ours\" ?#%41 名";
 
 #[test]
 fn an_operator_watches_stops_starts_and_reloads() {
+    if !Browser::can_run() {
+        return println!("SKIPPED: the page, since this user cannot make Chromium's sandbox");
+    }
     let scratch = shop_with(12);
     let mut controller = Controller::start(
         &scratch,

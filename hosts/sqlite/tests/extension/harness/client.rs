@@ -30,8 +30,9 @@ pub struct Client {
 impl Client {
     pub fn start(sqlite: Sqlite, path: &Path, has_extension: bool, env: &[(&str, &str)]) -> Self {
         // The distribution's: other builds of Python often cannot load extensions.
+        let python = std::env::var_os("PYTHON").unwrap_or("/usr/bin/python3".into());
         let mut process = sqlite
-            .command(Path::new("/usr/bin/python3"))
+            .command(Path::new(&python))
             .args(["-I", "-S", "-c", include_str!("driver.py")])
             .arg(path)
             .arg(has_extension.then(extension).unwrap_or_default())
@@ -39,7 +40,7 @@ impl Client {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
-            .expect("/usr/bin/python3 is installed");
+            .expect("Python is installed");
         Self {
             replies: BufReader::new(process.stdout.take().unwrap()),
             process,

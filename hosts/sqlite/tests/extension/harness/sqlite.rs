@@ -81,7 +81,10 @@ impl Sqlite {
     pub fn command(self, program: &Path) -> Command {
         let mut command = Command::new(program);
         if self != Self::System {
-            command.env("LD_LIBRARY_PATH", LIBRARIES.join(format!("{self:?}")));
+            let mut path = LIBRARIES.join(format!("{self:?}")).into_os_string();
+            path.push(":");
+            path.push(std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default());
+            command.env("LD_LIBRARY_PATH", path);
         }
         command
     }
