@@ -1,22 +1,21 @@
-# make          tapline, libtapline.so, libtapline.a and libtapline_sqlite.so, in target/release
-# make postgres tapline_postgres.so for the server of PG_CONFIG (default: pg_config)
+# make                   tapline, libtapline.so, libtapline.a and libtapline_sqlite.so, in target/release
+# make install           those, with headers and man pages; takes PREFIX, LIBDIR and DESTDIR
+# make uninstall         takes the same
+# make postgres          tapline_postgres.so for the server of PG_CONFIG (default: pg_config)
 # make install-postgres  puts it among that server's modules
-# make demo     the whole path on SQLite, in a scratch folder
-# make demo-nucleus  an Adabas-style database in C feeds SQL tables, and survives a kill
-# make test     all tests; installs the system packages that they lack
-# make test-postgres PG_CONFIG=...  the tests of the PostgreSQL module, on another server
-# make torture  the crash and size tests at full length
-# make soak     an hour of kills and schema changes on all three hosts; MINUTES=N for another length
-# make fuzz     the frame reader and the FDT parser, five minutes each
-# make bench    every figure beside its target; ONLY="journal --quick nosync/10" for one row
-# make lint     formatters and linters, warnings denied
+# make dist              a tarball and a .deb, and a .deb of that module, in target/dist
+# make demo              the whole path on SQLite, in a scratch folder
+# make demo-nucleus      an Adabas-style database in C feeds SQL tables, and survives a kill
+# make bench             every figure beside its target; ONLY="journal --quick nosync/10" for one row
+# make test              all tests. docs/testing.md has the other checks
 
 RELEASE := target/release
-export PG_CONFIG ?= pg_config
+BUILT := $(addprefix $(RELEASE)/,tapline libtapline.so libtapline.a libtapline_sqlite.so)
+WITH_TOOLS := scripts/with-tools
 WORKSPACES := $(wildcard Cargo.toml benches/Cargo.toml fuzz/Cargo.toml)
 
-.PHONY: all command libraries libtapline libtapline_sqlite postgres install-postgres demo demo-nucleus \
-	test test-postgres torture soak fuzz bench lint clean
+.PHONY: all command libraries libtapline libtapline_sqlite postgres install uninstall install-postgres dist \
+	demo demo-nucleus test test-postgres test-install test-fresh torture soak fuzz bench lint audit clean
 .NOTPARALLEL:
 
 all: command libraries
@@ -31,6 +30,7 @@ libraries: libtapline libtapline_sqlite
 libtapline:
 	cargo rustc --locked --release --target-dir target/$@ -p tapline --crate-type cdylib,staticlib
 	install -D -t $(RELEASE) target/$@/release/$@.so target/$@/release/$@.a
+	ln -sf $@.so $(RELEASE)/$@.so.0
 
 libtapline_sqlite:
 	cargo rustc --locked --release --target-dir target/$@ -p tapline-sqlite --crate-type cdylib
@@ -39,8 +39,24 @@ libtapline_sqlite:
 postgres:
 	folder=$$(scripts/build-postgres --release) && install -t $(RELEASE) "$$folder/tapline_postgres.so"
 
-install-postgres:
-	install -D -t "$(DESTDIR)$$($(PG_CONFIG) --pkglibdir)" $(RELEASE)/tapline_postgres.so
+# Installing builds only what is absent, since root may have no cargo.
+$(BUILT):
+	$(MAKE) all
+
+$(RELEASE)/tapline_postgres.so:
+	$(MAKE) postgres
+
+install: $(BUILT)
+	packaging/install
+
+uninstall:
+	packaging/install --remove
+
+install-postgres: $(RELEASE)/tapline_postgres.so
+	modules=$$("$${PG_CONFIG:-pg_config}" --pkglibdir) && install -m 644 -D -t "$$DESTDIR$$modules" $<
+
+dist: all postgres
+	packaging/dist
 
 demo: command
 	$(RELEASE)/tapline demo
@@ -54,13 +70,21 @@ $(RELEASE)/nucleus: $(wildcard capi-tests/nucleus/*) include/tapline.h
 
 test:
 	@scripts/install-packages test
-	scripts/build-postgres
+	$(WITH_TOOLS) scripts/build-postgres
 	scripts/test
 
 test-postgres:
 	@scripts/install-packages test
-	scripts/build-postgres
-	cargo test --locked --workspace --test postgres_host
+	$(WITH_TOOLS) scripts/build-postgres
+	$(WITH_TOOLS) cargo test --locked --workspace --test postgres_host
+
+test-install:
+	@scripts/install-packages test
+	$(WITH_TOOLS) $(MAKE) dist
+	$(WITH_TOOLS) packaging/tests/run
+
+test-fresh:
+	scripts/test-fresh target/fresh
 
 torture:
 	@scripts/install-packages test
@@ -78,8 +102,13 @@ bench: all $(RELEASE)/nucleus
 
 lint:
 	@scripts/install-packages lint
-	scripts/lint $(WORKSPACES)
-	scripts/build-postgres --lint
+	$(WITH_TOOLS) scripts/lint $(WORKSPACES)
+	$(WITH_TOOLS) scripts/build-postgres --lint
+	scripts/deny bans licenses sources
+	@echo "Advisories were not checked: that needs github.com, and is left to make audit."
+
+audit:
+	scripts/deny advisories
 
 clean:
 	rm -rf $(WORKSPACES:Cargo.toml=target)
