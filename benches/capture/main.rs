@@ -4,6 +4,7 @@
 //! Each contender has a database of its own, and they take turns in short rounds. A contender's
 //! added cost is the median, over the rounds, of its time less that of no capture in the same round.
 
+mod python;
 mod sqlite;
 mod subject;
 
@@ -38,6 +39,7 @@ fn main() {
     );
     per_connection(&mut bench, "capture/connection", 1, 40);
     per_connection(&mut bench, "capture/500-tables/connection", 500, 4);
+    python::rows(&mut bench);
     bench.finish();
 }
 

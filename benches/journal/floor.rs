@@ -19,12 +19,23 @@ const HEADER_BYTES: usize = 8;
 
 /// Gathers, checksums and copies into mapped segments, which it creates and prefaults on the way.
 pub fn mapped(dir: &Path, workload: Workload) -> Duration {
+    mapped_frames(dir, workload.transactions, |transaction, frame| {
+        workload.gather(transaction, frame)
+    })
+}
+
+/// The same for transactions whose changes `gather` appends to a frame.
+pub fn mapped_frames(
+    dir: &Path,
+    transactions: u64,
+    gather: impl Fn(u64, &mut Vec<u8>),
+) -> Duration {
     let mut frame = Vec::new();
     timed(|| {
         let mut full = Vec::new();
         let (mut segment, mut used) = (new_segment(dir, 0), 0);
-        for transaction in 0..workload.transactions {
-            build_frame(workload, transaction, &mut frame);
+        for transaction in 0..transactions {
+            build_frame(&mut frame, |frame| gather(transaction, frame));
             if used + frame.len() > SEGMENT_BYTES {
                 let next = new_segment(dir, full.len() + 1);
                 full.push(std::mem::replace(&mut segment, next));
@@ -40,7 +51,7 @@ pub fn mapped(dir: &Path, workload: Workload) -> Duration {
 /// One `pwrite` and one `fdatasync` for each transaction, into a file that is already zero-filled.
 pub fn synced(dir: &Path, workload: Workload) -> Duration {
     let mut frame = Vec::new();
-    build_frame(workload, 0, &mut frame);
+    build_frame(&mut frame, |frame| workload.gather(0, frame));
     let frame_bytes = frame.len() as u64;
     let mut file = File::create_new(dir.join("log")).unwrap();
     // Page by page: larger writes would make larger folios, which are slower to sync.
@@ -50,7 +61,7 @@ pub fn synced(dir: &Path, workload: Workload) -> Duration {
     file.sync_all().unwrap();
     timed(|| {
         for transaction in 0..workload.transactions {
-            build_frame(workload, transaction, &mut frame);
+            build_frame(&mut frame, |frame| workload.gather(transaction, frame));
             file.write_all_at(&frame, transaction * frame_bytes)
                 .unwrap();
             file.sync_data().unwrap();
@@ -58,10 +69,10 @@ pub fn synced(dir: &Path, workload: Workload) -> Duration {
     })
 }
 
-fn build_frame(workload: Workload, transaction: u64, frame: &mut Vec<u8>) {
+fn build_frame(frame: &mut Vec<u8>, gather: impl FnOnce(&mut Vec<u8>)) {
     frame.clear();
     frame.extend_from_slice(&[0; HEADER_BYTES]);
-    workload.gather(transaction, frame);
+    gather(frame);
     let (header, body) = frame.split_at_mut(HEADER_BYTES);
     header[..4].copy_from_slice(&(body.len() as u32).to_le_bytes());
     header[4..].copy_from_slice(&crc32fast::hash(body).to_le_bytes());

@@ -1,15 +1,18 @@
 //! The journal, called as a host calls it: through `dlopen` of the built `libtapline.so`.
 //!
 //! Rows: `nosync/N`, `steady/{calls,latency,threads}/N` and the same under `live/` (with a reader),
-//! for N changes per transaction; `durable/THREADS`; `open`; `light`; `uncaptured`.
+//! for N changes per transaction; `durable/THREADS`; `open`; `light`; `uncaptured`;
+//! `record/BYTES`; `typed/COLUMNS`; `tables/COUNT/{change,define,open}`.
 
 mod counters;
+mod defining;
 mod durable;
 mod floor;
 mod library;
 mod nosync;
 mod opening;
 mod peers;
+mod sizes;
 mod steady;
 mod uncaptured;
 mod workload;
@@ -23,5 +26,7 @@ fn main() {
     durable::rows(&mut bench);
     opening::rows(&mut bench);
     uncaptured::rows(&mut bench);
+    sizes::rows(&mut bench);
+    defining::rows(&mut bench);
     bench.finish();
 }

@@ -47,11 +47,7 @@ impl Workload {
     /// The least that a host would do to hand a transaction to a log that takes only bytes.
     pub fn gather(self, transaction: u64, buffer: &mut Vec<u8>) {
         for isn in self.isns(transaction) {
-            let record: &[u8] = black_box(&RECORD);
-            buffer.extend_from_slice(&isn.to_le_bytes());
-            buffer.extend_from_slice(&TABLE.to_le_bytes());
-            buffer.extend_from_slice(&(record.len() as u32).to_le_bytes());
-            buffer.extend_from_slice(record);
+            gather_record(TABLE, isn, &RECORD, buffer);
         }
     }
 
@@ -85,6 +81,15 @@ impl Workload {
         tally.check(self);
         time
     }
+}
+
+#[inline]
+pub fn gather_record(table: u32, isn: u64, record: &[u8], buffer: &mut Vec<u8>) {
+    let record = black_box(record);
+    buffer.extend_from_slice(&isn.to_le_bytes());
+    buffer.extend_from_slice(&table.to_le_bytes());
+    buffer.extend_from_slice(&(record.len() as u32).to_le_bytes());
+    buffer.extend_from_slice(record);
 }
 
 /// What a reader has seen.
@@ -122,13 +127,15 @@ impl Tally {
 /// first touch costs several times the append. That would fall on whoever follows a slow contender.
 pub fn in_warm_scratch<T>(workload: Workload, run: impl FnOnce(&Path) -> T) -> T {
     const BYTES_PER_CHANGE_AT_MOST: usize = 256;
-    let bytes = workload.changes() as usize * BYTES_PER_CHANGE_AT_MOST;
+    warm_memory(workload.changes() as usize * BYTES_PER_CHANGE_AT_MOST);
+    in_scratch(run)
+}
+
+pub fn warm_memory(bytes: usize) {
     let memory = MmapMut::map_anon(bytes).unwrap();
     // Only for speed; a kernel may have no huge pages.
     let _ = memory.advise(Advice::HugePage);
     memory.advise(Advice::PopulateWrite).unwrap();
-    drop(memory);
-    in_scratch(run)
 }
 
 /// Gives `run` an empty folder, and leaves the next contender no files and no pending writes.
