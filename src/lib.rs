@@ -35,6 +35,7 @@ mod partition;
 mod position;
 mod reader;
 mod row;
+mod spare;
 mod sys;
 mod table;
 mod writer;

@@ -1,6 +1,9 @@
 //! What is refused at once with [`ErrorKind::Limit`](crate::ErrorKind::Limit).
 //! A transaction has no limit of its own but the journal's size.
 
+use crate::Result;
+use crate::error::fail;
+
 /// Bytes in one record or row, and so in one value.
 pub const MAX_IMAGE: usize = 1 << 30;
 /// Columns in a typed table.
@@ -23,3 +26,14 @@ pub const MAX_CONSUMERS: usize = 128;
 pub const MAX_CONSUMER_NAME: usize = 448;
 /// The lowest size limit that a journal accepts.
 pub const MIN_SIZE_LIMIT: u64 = 8 << 20;
+
+#[inline]
+pub(crate) fn check_image(bytes: usize) -> Result<()> {
+    if bytes > MAX_IMAGE {
+        fail!(
+            Limit,
+            "a record of {bytes} bytes exceeds the limit of {MAX_IMAGE}"
+        );
+    }
+    Ok(())
+}

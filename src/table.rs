@@ -70,7 +70,8 @@ impl Table {
         }
     }
 
-    fn columns(&self) -> &[Column] {
+    /// A table of raw records has none.
+    pub fn columns(&self) -> &[Column] {
         match &self.layout {
             Layout::Typed(columns) => columns,
             Layout::Fdt { .. } => &[],

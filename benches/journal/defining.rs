@@ -4,69 +4,56 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use tapline::Durability::Durable;
-use tapline_benches::{Bench, Contender, Figure, Target, timed};
+use tapline_benches::{Bench, Figure, Target, timed};
 
 use crate::library::Host;
 use crate::workload::{RECORD, TABLE, in_scratch};
 
-const ROUNDS: usize = 3;
+const LATER_STARTS: usize = 5;
 const COLUMNS: usize = 5;
 
 pub fn rows(bench: &mut Bench) {
     for tables in [1, 2_000] {
-        let start = |dir: &Path| {
+        let row = format!("tables/{tables}/start");
+        if !bench.wants(&row) {
+            continue;
+        }
+        let fdts = |dir: &Path| {
             let host = Host::open(dir, Durable);
-            (TABLE..TABLE + tables).for_each(|table| host.define(table));
+            (TABLE + 1..TABLE + tables).for_each(|table| host.define(table));
         };
-        let start_typed = |dir: &Path| {
+        let typed = |dir: &Path| {
             Host::open(dir, Durable).define_typed(TABLE + 1..TABLE + 1 + tables, COLUMNS);
         };
-        let once = |start: &dyn Fn(&Path)| in_scratch(|dir| timed(|| start(dir)));
-        let again = |first: &dyn Fn(&Path), later: &dyn Fn(&Path)| {
-            in_scratch(|dir| {
-                first(dir);
-                timed(|| later(dir))
-            })
-        };
-        let (write, read) = (
-            |dir: &Path| write_files(dir, tables),
-            |dir: &Path| read_files(dir, tables),
+        let floors = starts(
+            |dir| write_files(dir, tables),
+            |dir| read_files(dir, tables),
         );
-        race(
-            bench,
-            &format!("tables/{tables}/define"),
-            [
-                Contender::new("FDT", || once(&start)),
-                Contender::new("typed", || once(&start_typed)),
-                Contender::new("a synced file each", || once(&write)),
-            ],
-        );
-        race(
-            bench,
-            &format!("tables/{tables}/open"),
-            [
-                Contender::new("FDT", || again(&start, &start)),
-                Contender::new("typed", || again(&start_typed, &start_typed)),
-                Contender::new("reading a file each", || again(&write, &read)),
-            ],
-        );
+        for (kind, ours) in [("FDT", starts(fdts, fdts)), ("typed", starts(typed, typed))] {
+            let steps = [
+                ("first", "a synced file each"),
+                ("later", "reading a file each"),
+            ];
+            for (((step, name), ours), floor) in steps.into_iter().zip(ours).zip(floors) {
+                let [ours, floor] = [ours, floor].map(|ms| Figure::cost(name, ms, "ms"));
+                bench.compare(
+                    &format!("{row}: {step}, {kind}"),
+                    &ours,
+                    &floor,
+                    Target::None,
+                );
+            }
+        }
     }
 }
 
-fn race(bench: &mut Bench, row: &str, contenders: [Contender; 3]) {
-    if !bench.wants(row) {
-        return;
-    }
-    let rounds = bench.interleave(row, ROUNDS, contenders);
-    let [fdt, typed, floor] = rounds.map(|it| Figure::cost(it.name, it.best_seconds() * 1e3, "ms"));
-    for ours in [fdt, typed] {
-        bench.compare(
-            &format!("{row}: {}", ours.name),
-            &ours,
-            &floor,
-            Target::None,
-        );
-    }
+/// The milliseconds of the first start in an empty folder, and of the best of some later ones.
+fn starts(first: impl Fn(&Path), later: impl Fn(&Path)) -> [f64; 2] {
+    in_scratch(|dir| {
+        let first = timed(|| first(dir));
+        let later = (0..LATER_STARTS).map(|_| timed(|| later(dir))).min();
+        [first, later.unwrap()].map(|time| time.as_secs_f64() * 1e3)
+    })
 }
 
 fn write_files(dir: &Path, count: u32) {

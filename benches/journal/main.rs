@@ -2,7 +2,7 @@
 //!
 //! Rows: `nosync/N`, `steady/{calls,latency,threads}/N` and the same under `live/` (with a reader),
 //! for N changes per transaction; `durable/THREADS`; `open`; `light`; `uncaptured`;
-//! `record/BYTES`; `typed/COLUMNS`; `tables/COUNT/{change,define,open}`.
+//! `record/BYTES`; `typed/COLUMNS`; `tables/COUNT/{change,start}`.
 
 mod counters;
 mod defining;

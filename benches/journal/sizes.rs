@@ -2,11 +2,10 @@
 
 use std::hint::black_box;
 use std::path::Path;
-use std::time::Duration;
 
 use tapline::Durability::NoSync;
-use tapline::{Journal, Options};
-use tapline_benches::{Bench, Contender, Target, timed};
+use tapline::{Event, Journal, Options};
+use tapline_benches::{Bench, Contender, Target, scratch, timed};
 
 use crate::floor;
 use crate::library::{Host, INTEGER, TEXT, Value, Writer};
@@ -75,11 +74,16 @@ fn race(
     let transactions = bench.scaled(RUN_BYTES) / (image_bytes + CHANGE_HEAD_BYTES) / each;
     let isns = |transaction: u64| transaction * each..(transaction + 1) * each;
     let warm = || warm_memory(2 * RUN_BYTES as usize);
-    let ours = |scratch: &Path| -> Duration {
-        let dir = new_journal(scratch);
-        let host = Host::open(&dir, NoSync);
-        define(&host);
-        let mut writer = host.writer();
+    // One journal for all rounds, since defining many tables takes far longer than a round.
+    let folder = scratch();
+    let dir = new_journal(folder.path());
+    let host = Host::open(&dir, NoSync);
+    define(&host);
+    let journal = Journal::open(&dir, &Options::default()).unwrap();
+    let mut place = journal.subscribe("bench", false).unwrap();
+    let mut writer = host.writer();
+    let ours = || {
+        let mut reader = journal.read_after(journal.end().unwrap()).unwrap();
         warm();
         let time = timed(|| {
             for transaction in 0..transactions {
@@ -87,10 +91,12 @@ fn race(
                 writer.et();
             }
         });
-        let journal = Journal::open(&dir, &Options::default()).unwrap();
-        assert!(journal.check(drop).unwrap().transactions > transactions);
-        drop(writer);
-        host.discard(&dir);
+        let mut changes = 0;
+        while let Some(event) = reader.next().unwrap() {
+            changes += u64::from(matches!(event, Event::Change(_)));
+        }
+        assert_eq!(changes, transactions * each);
+        place.acknowledge(reader.position()).unwrap();
         time
     };
     let floor = |dir: &Path| {
@@ -100,10 +106,12 @@ fn race(
         })
     };
     let contenders = [
-        Contender::new("tapline", || in_scratch(ours)),
+        Contender::new("tapline", ours),
         Contender::new("floor", || in_scratch(floor)),
     ];
     let rounds = bench.interleave(row, ROUNDS, contenders);
+    drop(writer);
+    host.discard(&dir);
     let [ours, floor] = rounds.map(|rounds| rounds.ns_per(transactions * each));
     bench.compare(row, &ours, &floor, Target::CostsAtMost(1.5));
 }

@@ -91,7 +91,8 @@ fn pieces(line: &str) -> Result<Vec<Piece<'_>>, String> {
         .filter(|(utility, _)| utility.eq_ignore_ascii_case("ADACMP"))
         .map(|(_, parameters)| parameters.trim_start());
     let is_statement = |text: &str| {
-        text.starts_with('\'') || keyword(text.split('=').next().unwrap_or_default()).is_some()
+        let mut words = text.split(|c: char| !c.is_ascii_alphanumeric());
+        text.starts_with('\'') || words.next().and_then(keyword).is_some()
     };
     match parameters {
         // The utility's own parameters, such as COMPRESS, define nothing.

@@ -67,6 +67,14 @@ fn every_way_of_keeping_an_fdt_gives_the_same_fields() {
 }
 
 #[test]
+fn a_mistyped_statement_is_not_taken_for_a_parameter_of_the_utility() {
+    for line in ["FNDEF '01,AB,8,A'", "FNDEF:'01,AB,8,A'", "FNDEF 01,AB,8,A"] {
+        let parsed = Fdt::parse(&format!("ADACMP FNDEF='01,AA,8,A'\nADACMP {line}"));
+        assert_eq!(parsed.unwrap_err().line, 2, "{line}");
+    }
+}
+
+#[test]
 fn every_option_is_known() {
     let fdt = Fdt::parse(
         "1,AA,8,A,DE,UQ,XI,FI,TR\n1,AB,0,A,L4,NV,NB,NC,NN\n1,AC,8,A,SY=OPUSER,CR\n1,AD,14,U,TZ,SY=TIME,DT=E(DATETIME)\n1,AE,2,A,MU(5)\n1,AF,PE (3)\n2,AG,1,A",

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_void};
 
 use crate::error::fail;
-use crate::writer::check_image;
+use crate::limits::check_image;
 use crate::{Error, ErrorKind, Result};
 
 /// No options struct will ever be this long, so the size was not set.

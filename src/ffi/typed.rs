@@ -5,9 +5,8 @@ use std::ffi::{c_char, c_int, c_void};
 use super::argument::{null, optional_bytes, optional_text, text};
 use super::writer::{change, tapline_writer};
 use crate::error::fail;
-use crate::limits::MAX_COLUMNS;
+use crate::limits::{MAX_COLUMNS, check_image};
 use crate::sys::os::Uncancellable;
-use crate::writer::check_image;
 use crate::{Column, Definition, Layout, Operation, Result, Table, Value};
 
 /// The types of a tapline_value.

@@ -3,24 +3,20 @@
 //! Each is a file that never changes, named by an id that comes from its content. A second name
 //! for the file, after the table's number, marks the current one.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Arc, Mutex};
 
-use super::folder::{if_found, sync_folder};
+use super::folder::{draft_path, if_found, sync_folder};
 use super::{Core, Journal};
 use crate::error::{During, fail};
 use crate::limits::MAX_TABLES;
-use crate::sys::{lock, os};
+use crate::sys::os;
 use crate::{Definition, ErrorKind, Layout, Result, Table};
 
 const CURRENT: &str = "current";
-
-/// Current definitions by table number, as of a version of the catalog.
-pub type Cache = Mutex<(u64, BTreeMap<u32, Definition>)>;
 
 impl Journal {
     /// Puts a definition on disk, unless it is there.
@@ -48,6 +44,11 @@ impl Journal {
             writer.reload(definition)?;
         }
         writer.et(0)
+    }
+
+    /// The current definition of one table.
+    pub fn table(&self, number: u32) -> Result<Option<Table>> {
+        Ok(read(&self.core.current_path(number))?.map(|(table, _)| table))
     }
 
     /// The current definitions, by table number.
@@ -175,30 +176,24 @@ impl Core {
     }
 
     pub fn current_definition(&self, number: u32) -> Result<Option<Definition>> {
-        let mut cache = lock(&self.current_definitions);
-        let version = self.catalog_version();
-        if cache.0 != version {
-            *cache = (version, BTreeMap::new());
-        }
-        if let Some(definition) = cache.1.get(&number) {
-            return Ok(Some(*definition));
-        }
-        let Some((table, bytes)) = read(&self.current_path(number))? else {
-            return Ok(None);
+        let from_disk = || match read(&self.current_path(number))? {
+            Some((table, bytes)) => Ok(Some(table.definition(self.store(&bytes)?))),
+            None => Ok(None),
         };
-        let definition = table.definition(self.store(&bytes)?);
-        cache.1.insert(number, definition);
-        Ok(Some(definition))
+        (self.known).get(number, || self.catalog_version(), from_disk)
     }
 
     pub fn make_current(&self, definitions: &[Definition]) -> Result<()> {
+        self.folder.verify()?;
         for definition in definitions {
-            let (draft, path) = (self.draft()?, self.current_path(definition.number));
-            // A link under the draft's name, since only a rename replaces a name in one step.
-            fs::remove_file(&draft.path)
-                .and_then(|()| fs::hard_link(self.definition_path(definition.id), &draft.path))
-                .and_then(|()| fs::rename(&draft.path, &path))
-                .during("write", &path)?;
+            let draft = draft_path(&self.folder.path, self.handle)?;
+            let path = self.current_path(definition.number);
+            // A link under a draft's name, since only a rename replaces a name in one step.
+            let renamed = fs::hard_link(self.definition_path(definition.id), &draft)
+                .and_then(|()| fs::rename(&draft, &path));
+            // It is left if that failed, or if both were names of one file.
+            let _ = fs::remove_file(&draft);
+            renamed.during("write", &path)?;
             self.control.live.rare.catalog_version.fetch_add(1, SeqCst);
         }
         self.sync_names(&self.catalog())

@@ -178,7 +178,8 @@ impl Journal {
         control.consumers[index].state.set(FREE);
         drop(lock);
         core.sync_control()?;
-        core.release_before(control.tail().segment(), false)
+        core.release_before(control.tail().segment(), false)?;
+        core.sweep()
     }
 
     /// Whether the journal keeps anything for the consumer of this name.

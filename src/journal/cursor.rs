@@ -2,7 +2,7 @@
 
 use super::Core;
 use super::frame::{Content, Frame};
-use super::segment::Segment;
+use super::segment::{HUGE_PAGE_BYTES, Segment};
 use crate::error::fail;
 use crate::position::Offset;
 use crate::{Position, Result};
@@ -12,22 +12,26 @@ pub struct Cursor {
     /// The last frame that was passed.
     pub position: Position,
     pub next: Offset,
+    /// From this byte on, the memory of what has been passed is worth releasing.
+    release_at: usize,
 }
 
 impl Cursor {
+    fn new(segment: Segment, position: Position, next: Offset) -> Self {
+        let release_at = next.byte().next_multiple_of(HUGE_PAGE_BYTES);
+        Self {
+            segment,
+            position,
+            next,
+            release_at,
+        }
+    }
+
     /// Stands after the segment's opening, which is returned too.
     pub fn open(core: &Core, number: u32) -> Result<(Self, Frame)> {
         let segment = Segment::open_to_read(core, number)?;
         let (opening, _) = segment.opening(core)?;
-        let (position, next) = (opening.position, opening.next);
-        Ok((
-            Self {
-                segment,
-                position,
-                next,
-            },
-            opening,
-        ))
+        Ok((Self::new(segment, opening.position, opening.next), opening))
     }
 
     pub fn after(core: &Core, position: Position) -> Result<Self> {
@@ -37,11 +41,7 @@ impl Cursor {
             if segment.bytes(offset.byte()..offset.byte() + 4) == position.checksum.to_le_bytes() {
                 let frame = segment.frame(core.salt, position.epoch, offset);
                 let next = frame.ok_or_else(|| core.bad_frame(offset))?.next;
-                return Ok(Self {
-                    segment,
-                    position,
-                    next,
-                });
+                return Ok(Self::new(segment, position, next));
             }
         }
         let journal = core.folder.path.display();
@@ -55,6 +55,9 @@ impl Cursor {
     /// once. After an error the cursor has not moved.
     #[inline(always)]
     pub fn peek(&mut self, core: &Core) -> Result<Frame> {
+        if self.next.byte() >= self.release_at {
+            self.release_passed();
+        }
         match self
             .segment
             .frame(core.salt, self.position.epoch, self.next)
@@ -66,6 +69,12 @@ impl Cursor {
             Some(frame) => Ok(frame),
             None => Err(core.bad_frame(self.next)),
         }
+    }
+
+    #[cold]
+    fn release_passed(&mut self) {
+        self.segment.release_before(self.next.byte());
+        self.release_at = (self.next.byte() + 1).next_multiple_of(HUGE_PAGE_BYTES);
     }
 
     #[cold]

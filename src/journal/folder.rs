@@ -107,10 +107,8 @@ impl Access {
         sync_folder(&path.join(".."))
     }
 
-    /// Makes a file under a name that nobody else uses.
     pub fn create_draft(self, folder: &Path, handle: u64) -> Result<Draft> {
-        let nonce = os::random().during("name a file in", folder)? as u64;
-        let path = folder.join(Entry::Draft { handle, nonce }.name());
+        let path = draft_path(folder, handle)?;
         let mut options = File::options();
         options.read(true).write(true).create_new(true).mode(0o600);
         let file = options
@@ -122,6 +120,12 @@ impl Access {
             .during("set the permissions of", &draft.path)?;
         Ok(draft)
     }
+}
+
+/// A name that nobody else uses.
+pub fn draft_path(folder: &Path, handle: u64) -> Result<PathBuf> {
+    let nonce = os::random().during("name a file in", folder)? as u64;
+    Ok(folder.join(Entry::Draft { handle, nonce }.name()))
 }
 
 /// A new file, whose draft name is removed when this is dropped.

@@ -11,6 +11,7 @@ pub(crate) mod doubt;
 pub(crate) mod folder;
 pub(crate) mod frame;
 mod group;
+mod known;
 mod lock;
 mod open;
 pub(crate) mod orders;
@@ -33,6 +34,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use crate::error::fail;
+use crate::spare::SpareBuffers;
 use crate::sys::fork::Birth;
 use crate::sys::guarded::Guarded;
 use crate::sys::hold::Hold;
@@ -91,9 +93,9 @@ pub(crate) struct Core {
     current: Guarded<append::Current>,
     readier: ready::Readier,
     last_synced_file: Mutex<Option<(u32, File)>>,
-    current_definitions: catalog::Cache,
+    pub known: known::Known,
     uncaptured: capture::Cache,
-    pub spare_buffers: Mutex<Vec<Vec<u8>>>,
+    pub spare_buffers: SpareBuffers,
     pub writers: AtomicUsize,
     pub has_had_writers: AtomicBool,
     /// The host has stated its last token, and so will after a power cut.

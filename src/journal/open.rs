@@ -1,12 +1,11 @@
 //! Creating and opening a journal, and knowing who has it open.
 
 use std::fs::{self, File};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use super::control::{self, Control, Identity};
 use super::folder::{Access, CONTROL, Entry, Folder, if_found, open_file};
@@ -52,7 +51,7 @@ impl Journal {
             current: Default::default(),
             readier: Default::default(),
             last_synced_file: Default::default(),
-            current_definitions: Default::default(),
+            known: Default::default(),
             uncaptured: Default::default(),
             spare_buffers: Default::default(),
             writers: Default::default(),
@@ -151,11 +150,28 @@ fn create(dir: &Path, options: &Options) -> Result<()> {
 /// Changes whenever the page cache may have been lost: at a reboot, and in a copy.
 fn incarnation(control: &fs::Metadata) -> Result<u64> {
     let boot = fs::read(BOOT_ID).during("read", BOOT_ID.as_ref())?;
-    // A build that hashes otherwise recovers needlessly, and that is all.
-    let mut hasher = DefaultHasher::new();
     // A restored copy may get the inode number of the file that it replaces.
-    (boot, control.dev(), control.ino(), control.created().ok()).hash(&mut hasher);
-    Ok(hasher.finish() | 1)
+    let born = control
+        .created()
+        .ok()
+        .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    let file = [
+        control.dev(),
+        control.ino(),
+        born.unwrap_or_default().as_nanos() as u64,
+    ];
+    Ok(fnv_1a(
+        boot.into_iter()
+            .chain(file.into_iter().flat_map(u64::to_le_bytes)),
+    ) | 1)
+}
+
+/// The standard library's hash may differ between two builds, which would each take the other's
+/// stamp for a reboot.
+fn fnv_1a(bytes: impl Iterator<Item = u8>) -> u64 {
+    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+    })
 }
 
 impl Core {

@@ -55,7 +55,7 @@ impl Core {
     }
 
     fn make_segment(&self, number: u32, purpose: Purpose, is_busy: bool) -> Result<Segment> {
-        self.sweep()?;
+        self.sweep_if_due(number - 1, number)?;
         let for_sync = self.is_for_sync(number);
         // Another handle may have made it, or begun to.
         let existing = self.folder.bytes_of(Entry::Segment(number))?;

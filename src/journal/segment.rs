@@ -21,7 +21,7 @@ use crate::{Error, ErrorKind, Result, crash_point};
 pub const MIN_SEGMENT_BYTES: u64 = 1 << 20;
 pub const MAX_SEGMENT_BYTES: u64 = 64 << 20;
 const WIPE_BYTES: usize = 64 << 10;
-const HUGE_PAGE_BYTES: usize = 2 << 20;
+pub const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 pub struct Segment {
     pub number: u32,
@@ -95,6 +95,11 @@ impl Segment {
             self.mapping.advise(Advice::HugePage, 0, self.len());
             populate(&self.mapping);
         });
+    }
+
+    /// Keeps what has been read before `byte` out of this process's resident memory.
+    pub fn release_before(&self, byte: usize) {
+        self.mapping.release(byte - byte % HUGE_PAGE_BYTES);
     }
 
     /// Makes every block dirty, without changing a byte. Once they have been synced, syncing them

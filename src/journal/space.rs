@@ -15,6 +15,7 @@ use crate::{ErrorKind, Result, Throttle, WhenFull};
 
 /// The default limit is the disk's size divided by this.
 const DISK_SHARE: u64 = 10;
+const SWEEPS_PER_BACKLOG: u32 = 128;
 const RETRY_EVERY: Duration = Duration::from_millis(10);
 /// A policy's stored code is its place here.
 const POLICIES: [WhenFull; 3] = [WhenFull::Auto, WhenFull::Reload, WhenFull::Refuse];
@@ -217,9 +218,24 @@ impl Core {
                 floor = floor.min(consumer.segment.get() as u32);
             }
         }
+        let first = self.control.first_segment();
         appender.keep_from(floor);
         drop(appender);
-        self.sweep()
+        match evict {
+            true => self.sweep(),
+            false => self.sweep_if_due(first, floor),
+        }
+    }
+
+    /// Sweeps, as one end of the journal moves between these segments. A sweep lists the whole
+    /// folder, so the longer the backlog is, the more segments go by between two.
+    pub(super) fn sweep_if_due(&self, from: u32, to: u32) -> Result<()> {
+        let kept = (self.control.tail().segment()).saturating_sub(self.control.first_segment());
+        let stride = (kept / SWEEPS_PER_BACKLOG + 1).next_power_of_two();
+        match stride == 1 || from / stride < to / stride {
+            true => self.sweep(),
+            false => Ok(()),
+        }
     }
 
     /// The earlier segment that recovery needs for the last token, if that was decided only after

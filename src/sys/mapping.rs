@@ -17,7 +17,7 @@ use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::sync::atomic::AtomicU64;
 
-use memmap2::{Advice, MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
 
 use super::fork::Birth;
 use crate::journal::control::Control;
@@ -52,6 +52,13 @@ impl Mapping {
     /// Advice only changes speed, so a kernel that does not know it is no error.
     pub fn advise(&self, advice: Advice, start: usize, length: usize) {
         let _ = self.raw.advise_range(advice, start, length);
+    }
+
+    /// Lets this process's memory do without the first `length` bytes, until they are read again.
+    pub fn release(&self, length: usize) {
+        let (advice, length) = (UncheckedAdvice::DontNeed, length.min(self.len()));
+        // SAFETY: The mapping is a shared one of a file, so no byte changes.
+        let _ = unsafe { self.raw.unchecked_advise_range(advice, 0, length) };
     }
 
     #[inline]

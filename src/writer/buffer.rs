@@ -7,14 +7,12 @@ use crate::journal::Core;
 use crate::journal::change::Record;
 use crate::journal::frame::{Content, Extras, HEADER_BYTES, Sealed};
 use crate::journal::pieces::{PIECE_BYTES, PieceWriter};
-use crate::sys::lock;
 
 /// The most that a writer keeps for itself. A larger transaction borrows a full-size buffer.
 const OWN_BYTES: usize = 32 << 10;
 const FULL_BYTES: usize = HEADER_BYTES + PIECE_BYTES;
 /// For what a frame has after its changes.
 const TRAILER_BYTES: usize = 4 << 10;
-const MAX_SPARE_BUFFERS: usize = 16;
 
 pub struct Buffer {
     /// Room for the frame's header, then the changes that are in no piece.
@@ -81,8 +79,7 @@ impl Buffer {
 
     fn borrow_full_size(&mut self, core: &Core) -> Result<()> {
         if self.set_aside.is_none() {
-            let mut large = lock(&core.spare_buffers).pop().unwrap_or_default();
-            large.clear();
+            let mut large = core.spare_buffers.take();
             large
                 .try_reserve_exact(FULL_BYTES + TRAILER_BYTES)
                 .map_err(crate::Error::out_of_memory)?;
@@ -147,10 +144,7 @@ impl Buffer {
         if let Some(own) = self.set_aside.take() {
             let large = std::mem::replace(&mut self.frame, own);
             self.limit = OWN_BYTES;
-            let mut spares = lock(&core.spare_buffers);
-            if spares.len() < MAX_SPARE_BUFFERS {
-                spares.push(large);
-            }
+            core.spare_buffers.give_back(large);
         }
     }
 }

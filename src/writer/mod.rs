@@ -11,7 +11,7 @@ use buffer::Buffer;
 use crate::error::fail;
 use crate::journal::change::Record;
 use crate::journal::doubt::Prepared;
-use crate::limits::{MAX_IMAGE, MAX_NAME, MAX_SAVEPOINTS, MAX_WRITERS};
+use crate::limits::{MAX_NAME, MAX_SAVEPOINTS, MAX_WRITERS, check_image};
 use crate::position::Offset;
 use crate::sys::os::Uncancellable;
 use crate::{Definition, Durability, Journal, Operation, Result};
@@ -266,16 +266,6 @@ impl Writer {
     pub(crate) fn journal(&self) -> &Journal {
         &self.journal
     }
-}
-
-pub(crate) fn check_image(bytes: usize) -> Result<()> {
-    if bytes > MAX_IMAGE {
-        fail!(
-            Limit,
-            "a record of {bytes} bytes exceeds the limit of {MAX_IMAGE}"
-        );
-    }
-    Ok(())
 }
 
 fn set_label(label: &mut String, text: &str) -> Result<()> {

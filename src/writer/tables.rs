@@ -43,6 +43,13 @@ impl Writer {
             if tables.skips(number) {
                 return Ok(None);
             }
+            if tables.uncaptured.is_some()
+                && tables.own.is_empty()
+                && let Some(known) = core.known.peek(number, tables.recent_version)
+            {
+                tables.recent[number as usize % RECENT] = Some(known);
+                return Ok(Some(known));
+            }
         }
         tables.look_up(core, number)
     }

@@ -34,6 +34,9 @@ fn a_journal_of_format_1_is_read_whole_and_written_on() {
     }
     let folder = tempfile::tempdir().unwrap();
     tar(folder.path(), &["--no-same-owner", "-xzf", &archive]);
+    let control = folder.path().join("tapline.control");
+    let identity = || fs::read(&control).unwrap()[..512].to_vec();
+    let as_released = identity();
     let scratch = Scratch::open(folder, &options(Durability::Durable));
     assert_eq!(list(&scratch.journal), fs::read_to_string(listing).unwrap());
 
@@ -43,6 +46,16 @@ fn a_journal_of_format_1_is_read_whole_and_written_on() {
         .unwrap();
     scratch.prepare(61, 60).et(0).unwrap();
     assert_eq!(seen(&mut reader).unwrap(), [commit(60), commit(61)]);
+
+    // The library that made it may still be loaded, so nothing that a consumer does migrates it.
+    let mut place = scratch.journal.subscribe("newer", true).unwrap();
+    place.acknowledge(reader.position()).unwrap();
+    (scratch
+        .journal
+        .configure(Some(1 << 29), Some(WhenFull::Reload)))
+    .unwrap();
+    scratch.journal.discard().unwrap();
+    assert_eq!(identity(), as_released);
 }
 
 fn tar(folder: &Path, arguments: &[&str]) {

@@ -180,3 +180,31 @@ fn other_record_options_reload_a_file_and_a_longer_fdt_does_not() {
     use tapline::Operation::{Define, Reload};
     assert_eq!(operations, [Define, Define, Define, Reload]);
 }
+
+#[test]
+fn an_order_keeps_its_bytes_and_one_of_a_later_kind_is_refused() {
+    let pair = Pair::new();
+    let order = pair.consumer.order_scan(pair.table, 7).unwrap();
+    let [path] = &pair.files()[..] else { panic!() };
+    let sealed = |kind: u32| {
+        let definition = table("1,AA,4,A").to_bytes().unwrap();
+        let id = &definition[definition.len() - 4..];
+        let fields = [
+            &kind.to_le_bytes(),
+            &1u32.to_le_bytes(),
+            id,
+            &7u64.to_le_bytes(),
+        ]
+        .concat();
+        [&fields[..], &crc32fast::hash(&fields).to_le_bytes()].concat()
+    };
+    assert_eq!(fs::read(path).unwrap(), sealed(1));
+
+    fs::write(path, sealed(2)).unwrap();
+    fs::write(path.with_extension("of-a-later-version"), "").unwrap();
+    assert!(pair.host.take_order(Duration::ZERO).unwrap().is_none());
+    let answer = fs::read(path.with_extension("answer")).unwrap();
+    assert!(String::from_utf8_lossy(&answer).contains("cannot read the order"));
+    drop(order);
+    assert_eq!(pair.take(9).1.first_isn(), 9);
+}

@@ -3,6 +3,7 @@
 mod partitions;
 mod scan;
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -20,6 +21,8 @@ struct JournalSource {
     offers_scan: bool,
     catalog_version: u64,
     switches: Switches,
+    /// The tables' numbers when they were last listed, by name.
+    numbers: HashMap<String, u32>,
 }
 
 pub(crate) fn open(dir: &Path) -> Result<Box<dyn Source>> {
@@ -38,6 +41,7 @@ pub(crate) fn open(dir: &Path) -> Result<Box<dyn Source>> {
         offers_scan: journal.takes_orders()?,
         catalog_version: journal.catalog_version(),
         switches: Switches::read(&journal)?,
+        numbers: HashMap::new(),
         journal,
     }))
 }
@@ -46,9 +50,37 @@ impl JournalSource {
     /// The current definitions, but those of secondary partitions.
     fn primaries(&self) -> Result<Vec<Arc<Table>>> {
         let mut tables = self.journal.tables()?;
-        tables.retain(|table| table.primary().is_none_or(|it| it == table.number));
+        tables.retain(|table| is_primary(table));
         Ok(tables)
     }
+
+    /// One of [`Source::tables`]. To list them all for each would make a load quadratic.
+    fn table(&mut self, name: &str) -> Result<Option<Arc<Table>>> {
+        let known = self
+            .numbers
+            .get(name)
+            .map(|number| self.journal.table(*number));
+        let known = known.transpose()?.flatten();
+        let mut found = Vec::from_iter(
+            known
+                .filter(|it| it.name == name && is_primary(it))
+                .map(Arc::new),
+        );
+        leave_out_disabled(&self.journal, &mut found, &mut Vec::new())?;
+        if found.is_empty() {
+            found = self.tables()?;
+            self.numbers = found
+                .iter()
+                .rev()
+                .map(|it| (it.name.clone(), it.number))
+                .collect();
+        }
+        Ok(found.into_iter().find(|it| it.name == name))
+    }
+}
+
+fn is_primary(table: &Table) -> bool {
+    table.primary().is_none_or(|it| it == table.number)
 }
 
 impl Source for JournalSource {
@@ -107,7 +139,7 @@ impl Source for JournalSource {
             let message = format!("{} offers no scan, so {table:?} cannot be read", self.name);
             return Err(Error::new(ErrorKind::Source, message));
         }
-        let Some(table) = self.tables()?.into_iter().find(|it| it.name == table) else {
+        let Some(table) = self.table(table)? else {
             return Ok(None);
         };
         if table.primary().is_some() {

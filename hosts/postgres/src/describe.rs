@@ -88,13 +88,6 @@ pub fn name_in(schema: &str, table: &str) -> String {
     }
 }
 
-pub fn columns(table: &Table) -> &[Column] {
-    match &table.layout {
-        Layout::Typed(columns) => columns,
-        Layout::Fdt { .. } => &[],
-    }
-}
-
 pub struct Description {
     pub table: Table,
     /// One for each column.
@@ -230,7 +223,8 @@ pub fn identity(leaf: &Class, table: &Table) -> Identity {
         return Identity::Full;
     }
     let (indexes, attributes) = (catalog::indexes(leaf.oid), catalog::attributes(leaf.oid));
-    let key: Vec<_> = columns(table)
+    let key: Vec<_> = table
+        .columns()
         .iter()
         .filter(|it| it.key.is_some())
         .collect();

@@ -13,7 +13,7 @@ pub struct Slot {
     pub name: String,
     pub database: Oid,
     pub is_active: bool,
-    /// The server has removed WAL that it needs.
+    /// The server has invalidated it, mostly to remove WAL that it needs.
     pub is_lost: bool,
     pub keeps_wal_from: Lsn,
     pub confirmed: Lsn,

@@ -164,7 +164,7 @@ impl Tables {
             form: *form,
             in_key: column.key.is_some(),
         };
-        let columns = describe::columns(&root.table).iter().zip(&root.forms);
+        let columns = root.table.columns().iter().zip(&root.forms);
         let lineage = describe::lineage(&class).map(|it| Basis::Relation(it.oid.to_u32()));
         let leaf = Rc::new(Leaf {
             identity: describe::identity(&class, &root.table),

@@ -6,13 +6,14 @@ use tapline::Table;
 
 use crate::capture::Capture;
 use crate::catalog::{
-    self, Catalog, INDEX, SEAL, SEAL_END, Schema, TRIGGER_FUNCTION, TRIGGERS, VIRTUAL_TABLE,
-    object_name, quote, seems_transient,
+    self, Catalog, INDEX, SEAL, SEAL_END, TRIGGER_FUNCTION, TRIGGERS, VIRTUAL_TABLE, object_name,
+    seems_transient,
 };
 use crate::error::guard;
 use crate::ffi::{Db, c_string, code};
 use crate::ledger::{Entry, Ledger, Lineage};
 use crate::row::{Encoder, suits_every_version};
+use crate::schema::{Schema, quote};
 use crate::shape::Shape;
 use crate::succession::Objects;
 use crate::{Error, Result, state};

@@ -7,9 +7,9 @@ use std::collections::HashSet;
 use std::ffi::{CString, c_uint};
 
 use crate::Result;
-use crate::catalog::{Catalog, Schema};
+use crate::catalog::Catalog;
 use crate::ffi::{Change, Db};
-use crate::shape::Shape;
+use crate::schema::Schema;
 use crate::state::{self, Stamp};
 
 #[derive(Default)]
@@ -45,7 +45,7 @@ fn ask_for_reload(db: &Db, change: &Change) -> Result<()> {
     };
     let stamp = Stamp::read(db, &schema)?;
     let journal = state::journal_to_write(db, &schema, stamp)?;
-    let shape = Shape::read(db, &schema, name)?;
+    let shape = catalog.shape(db, &schema, name)?;
     let table = journal.store(&catalog.ledger.definition(number, &shape))?;
     let mut writer = journal.writer()?;
     // Readers wait at a token that is in doubt. This one never reaches the database, so they pass

@@ -10,9 +10,10 @@ use std::sync::Arc;
 use tapline::{ErrorKind, Table};
 
 use crate::bypass::Bypass;
-use crate::catalog::{Catalog, Schema, VIRTUAL_TABLE};
+use crate::catalog::{Catalog, VIRTUAL_TABLE};
 use crate::error::{Failure, guard};
 use crate::ffi::{Change, Db};
+use crate::schema::Schema;
 use crate::source::Source;
 use crate::state::{self, Stamp};
 use crate::{Error, Result};

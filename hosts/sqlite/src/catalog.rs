@@ -6,12 +6,12 @@
 //! this order. The seal's text is the ledger.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::ffi::CString;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use crate::ffi::{Db, c_string};
+use crate::ffi::Db;
 use crate::ledger::Ledger;
 use crate::row::suits_every_version;
+use crate::schema::{Schema, quote};
 use crate::shape::Shape;
 use crate::succession::next_ledger;
 use crate::{Error, Result};
@@ -50,52 +50,6 @@ fn object_number(name: &[u8]) -> Option<u32> {
     (role == INDEX || TRIGGERS.contains(&role)).then_some(number.parse().ok()?)
 }
 
-pub(crate) fn quote(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
-
-/// One of a connection's databases: `main`, or one that is attached.
-#[derive(Clone)]
-pub(crate) struct Schema {
-    pub name: CString,
-    pub quoted: String,
-}
-
-impl Schema {
-    pub fn new(name: &[u8]) -> Result<Self> {
-        let text = str::from_utf8(name)
-            .map_err(|_| Error::refused("a database is attached under a name that is not UTF-8"))?;
-        let (name, quoted) = (c_string(name)?, quote(text));
-        Ok(Self { name, quoted })
-    }
-
-    pub fn all(db: &Db) -> Result<Vec<Self>> {
-        db.query("PRAGMA database_list", |row| Self::new(row.bytes(1)?))
-    }
-
-    /// As the connection spells it, which is how the hook will.
-    pub fn find(db: &Db, name: &[u8]) -> Result<Self> {
-        let mut schemas = Self::all(db)?.into_iter();
-        let schema = schemas.find(|schema| schema.name.as_bytes().eq_ignore_ascii_case(name));
-        let name = String::from_utf8_lossy(name);
-        schema.ok_or_else(|| Error::refused(format!("no database is attached as {name:?}")))
-    }
-
-    pub fn pragma(&self, name: &str) -> Result<CString> {
-        // Every commit compiles one of these, and naming the database costs a sixth of that.
-        let sql = match self.name.as_bytes() {
-            b"main" => format!("PRAGMA {name}"),
-            _ => format!("PRAGMA {}.{name}", self.quoted),
-        };
-        c_string(sql.as_bytes())
-    }
-
-    /// The number that every change of schema advances.
-    pub fn cookie(&self, db: &Db) -> Result<i64> {
-        db.first(&self.pragma("schema_version")?, |row| row.integer(0))
-    }
-}
-
 /// Capture's objects on one table.
 #[derive(Default)]
 pub(crate) struct Arming {
@@ -115,6 +69,7 @@ pub(crate) struct Catalog {
     pub is_draft: bool,
     /// The numbers of the tables whose columns a draft has otherwise than the seal.
     pub altered: HashSet<u32>,
+    strictness: OnceLock<HashMap<Vec<u8>, bool>>,
 }
 
 /// The tables of a database, by whether their changes reach the journal.
@@ -210,6 +165,21 @@ impl Catalog {
         (is_whole && objects.all(|(_, place)| *place < seal)).then_some(arming.number)
     }
 
+    /// Whether each table is STRICT, by its name. To tell that of one, SQLite goes through all.
+    pub fn strictness(&self, db: &Db, schema: &Schema) -> Result<&HashMap<Vec<u8>, bool>> {
+        if let Some(known) = self.strictness.get() {
+            return Ok(known);
+        }
+        let sql = format!("PRAGMA {}.table_list", schema.quoted);
+        let listed = db.query(&sql, |row| Ok((row.bytes(1)?.into(), row.integer(5)? == 1)))?;
+        Ok(self.strictness.get_or_init(|| listed.into_iter().collect()))
+    }
+
+    pub fn shape(&self, db: &Db, schema: &Schema, table: &[u8]) -> Result<Shape> {
+        let strict = self.strictness(db, schema)?.get(table) == Some(&true);
+        Shape::read(db, schema, table, strict)
+    }
+
     pub fn coverage(&self, db: &Db, schema: &Schema) -> Result<Coverage> {
         let mut coverage = Coverage::default();
         for (name, shape) in candidates(db, schema, self, true)? {
@@ -267,7 +237,7 @@ pub(crate) fn candidates(
             b"table" if may_be_shadow && catalog.arming(&bytes).is_none() => Err(
                 "by its name it may belong to a virtual table whose module is not loaded".into(),
             ),
-            b"table" => match Shape::read(db, schema, &bytes) {
+            b"table" => match catalog.shape(db, schema, &bytes) {
                 Err(Error::Uncapturable { reason, .. }) => Err(reason),
                 shape => Ok(shape?),
             },

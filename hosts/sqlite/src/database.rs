@@ -9,8 +9,9 @@ use tapline::Journal;
 
 use crate::arming::{self, Scope, WARY, atomically};
 use crate::capture::Capture;
-use crate::catalog::{Catalog, Coverage, Schema};
+use crate::catalog::{Catalog, Coverage};
 use crate::ffi::{Db, OwnedDb, load_into};
+use crate::schema::Schema;
 use crate::state::{self, Stamp};
 use crate::{Result, Scan};
 

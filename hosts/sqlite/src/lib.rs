@@ -18,6 +18,7 @@ mod ffi;
 mod ledger;
 mod row;
 mod scan;
+mod schema;
 mod shape;
 mod source;
 mod state;

@@ -2,8 +2,8 @@
 
 use tapline::Table;
 
-use crate::catalog::quote;
 use crate::ffi::{Db, Encoding, SavedCell, c_string};
+use crate::schema::quote;
 use crate::shape::{Affinity, Identity, Shape};
 use crate::{Database, Error, Result, row};
 
@@ -130,15 +130,16 @@ impl<'a> Scan<'a> {
 }
 
 fn covered(db: &Db, database: &Database, name: &str) -> Result<Option<(Shape, Table)>> {
-    // SQLite finds a table in any letter case, but a target may not.
-    let spelling = format!("PRAGMA main.table_list({})", quote(name));
-    let is_spelt_so = db.query(&spelling, |row| Ok(row.bytes(1)? == name.as_bytes()))? == [true];
     let catalog = database.catalog()?;
+    // SQLite finds a table in any letter case, but a target may not.
+    let is_spelt_so = catalog
+        .strictness(db, &database.schema)?
+        .contains_key(name.as_bytes());
     let number = catalog.covered_number(name.as_bytes());
     let Some(number) = number.filter(|_| is_spelt_so) else {
         return Ok(None);
     };
-    match Shape::read(db, &database.schema, name.as_bytes()) {
+    match catalog.shape(db, &database.schema, name.as_bytes()) {
         Err(Error::Uncapturable { .. }) => Ok(None),
         shape => shape.map(|shape| {
             let table = catalog.ledger.definition(number, &shape);

@@ -1,11 +1,12 @@
 //! What a table's rows look like: its columns, what identifies a row, and its definition.
 
+use tapline::limits::MAX_NAME;
 use tapline::{Layout, Table};
 
 use crate::alignment::Mark;
-use crate::catalog::{Schema, quote};
 use crate::ffi::{Db, Encoding, Row};
 use crate::ledger::checksum;
+use crate::schema::{Schema, quote};
 use crate::{Error, Result};
 
 /// `hidden` in `PRAGMA table_xinfo`, for a generated column that is not stored.
@@ -98,7 +99,7 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
-    pub fn read(db: &Db, schema: &Schema, table: &[u8]) -> Result<Self> {
+    pub fn read(db: &Db, schema: &Schema, table: &[u8], strict: bool) -> Result<Self> {
         let name = String::from_utf8_lossy(table).into_owned();
         let refuse = |reason: &str| Error::Uncapturable {
             table: name.clone(),
@@ -110,7 +111,6 @@ impl Shape {
         let pragma = |pragma, of: &str| format!("PRAGMA {}.{pragma}({})", schema.quoted, quote(of));
         text(table)?;
 
-        let strict = db.query(&pragma("table_list", &name), |row| row.integer(5))? == [1];
         let columns = db.query(&pragma("table_xinfo", &name), |row| {
             let (column, declared_type) = (text(row.bytes(1)?)?, text(row.bytes(2)?)?);
             Ok(Column {
@@ -123,6 +123,12 @@ impl Shape {
                 is_stored: row.integer(6)? != HIDDEN_VIRTUAL,
             })
         })?;
+        // SQLite has no limit, and CREATE TABLE AS names a column by its whole expression.
+        if name.len() > MAX_NAME || columns.iter().any(|column| column.name.len() > MAX_NAME) {
+            return Err(refuse(&format!(
+                "its name, or a column's, is longer than {MAX_NAME} bytes"
+            )));
+        }
         let (mut key_index, mut indexes) = (None, Vec::new());
         db.query(&pragma("index_list", &name), |row| {
             let (index, is_partial) =

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use tapline::{CaptureFilter, Durability, Journal, Savepoint, Table, Writer};
 
 use crate::arming::arm_at_commit;
-use crate::catalog::{Catalog, Schema};
+use crate::catalog::Catalog;
 use crate::ffi::{Change, Db, Operation, Side};
 use crate::ledger::Ledger;
+use crate::schema::Schema;
 use crate::state::{self, Stamp};
 use crate::tables::Tables;
 use crate::{Error, Result};

@@ -7,8 +7,9 @@ use std::time::SystemTime;
 
 use tapline::{Journal, JournalId, Options};
 
-use crate::catalog::{SEAL, Schema};
+use crate::catalog::SEAL;
 use crate::ffi::{Blob, Db, code};
+use crate::schema::Schema;
 use crate::{Error, Result};
 
 pub(crate) const TABLE: &CStr = c"_tapline_source";

@@ -9,10 +9,11 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::alignment::{Alignments, Mark};
-use crate::catalog::{Catalog, Schema, is_applications, quote};
+use crate::catalog::{Catalog, is_applications};
 use crate::ffi::{Db, c_string, code};
 use crate::ledger::{Entry, Ledger, Lineage, Outline, checksum};
 use crate::row::{default_image, encode};
+use crate::schema::{Schema, quote};
 use crate::shape::{Column, Identity, Shape};
 use crate::{Error, Result};
 
@@ -120,7 +121,7 @@ pub(crate) fn next_ledger(
             statements: 0,
         };
         if old.is_none_or(|old| old.outline.sql != listed.sql) {
-            heir.shape = match Shape::read(db, schema, &listed.name) {
+            heir.shape = match catalog.shape(db, schema, &listed.name) {
                 Err(Error::Uncapturable { .. }) => continue,
                 shape => Some(shape?),
             };
@@ -128,7 +129,7 @@ pub(crate) fn next_ledger(
         if let Some(old) = old {
             if let Some(shape) = &heir.shape {
                 (heir.statements, _) =
-                    Alignments::new(&old.lineage.marks, &shape.marks()).shortest();
+                    Alignments::new(&old.lineage.marks, &shape.marks(), 0).shortest();
             }
             traced += heir.statements + listed.statements_since(old.outline, last.horizon) - 1;
         }
@@ -140,7 +141,13 @@ pub(crate) fn next_ledger(
     let mut tables = BTreeMap::new();
     for heir in heirs {
         let (number, outline) = (heir.number, heir.listed.outline());
-        let lineage = heir.lineage(db, schema, spare.unwrap_or(i32::MAX.into()), cookie)?;
+        let lineage = heir.lineage(
+            db,
+            schema,
+            catalog,
+            spare.unwrap_or(i32::MAX.into()),
+            cookie,
+        )?;
         tables.insert(number, Entry { outline, lineage });
     }
     Ok(Ledger {
@@ -153,12 +160,19 @@ pub(crate) fn next_ledger(
 }
 
 impl Heir<'_> {
-    fn lineage(self, db: &Db, schema: &Schema, spare: i64, cookie: i64) -> Result<Lineage> {
+    fn lineage(
+        self,
+        db: &Db,
+        schema: &Schema,
+        catalog: &Catalog,
+        spare: i64,
+        cookie: i64,
+    ) -> Result<Lineage> {
         let old = self.old.map(|old| &old.lineage);
         let shape = match (self.shape, old) {
             (Some(shape), _) => shape,
             (None, Some(old)) if spare < STATEMENTS_THAT_CANCEL => return Ok(old.clone()),
-            (None, _) => Shape::read(db, schema, &self.listed.name)?,
+            (None, _) => catalog.shape(db, schema, &self.listed.name)?,
         };
         let (marks, rows) = (shape.marks(), Rows::new(db, schema, &shape));
         if let Some(old) = old
@@ -172,7 +186,7 @@ impl Heir<'_> {
 
 /// The old places of the columns that have survived so many statements, if that can be told.
 fn survivors(old: &[Mark], new: &[Mark], most: i64, rows: &Rows) -> Result<Option<Vec<usize>>> {
-    let alignments = Alignments::new(old, new);
+    let alignments = Alignments::new(old, new, most);
     let ways = |survivors| {
         alignments
             .statements(survivors)

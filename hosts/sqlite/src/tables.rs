@@ -6,10 +6,10 @@ use std::sync::Arc;
 use tapline::{Definition, Journal};
 
 use crate::Result;
-use crate::catalog::{Catalog, Schema};
+use crate::catalog::Catalog;
 use crate::ffi::Db;
 use crate::row::Encoder;
-use crate::shape::Shape;
+use crate::schema::Schema;
 
 pub(crate) struct Armed {
     pub encoder: Encoder,
@@ -78,7 +78,7 @@ impl Tables {
     fn learn(&mut self, db: &Db, schema: &Schema, name: &[u8]) -> Result<usize> {
         let mut armed = None;
         if let Some(arming) = self.catalog.arming(name) {
-            let shape = Shape::read(db, schema, name)?;
+            let shape = self.catalog.shape(db, schema, name)?;
             armed = Some(Armed {
                 encoder: Encoder::new(&shape)?,
                 table: self.catalog.ledger.definition(arming.number, &shape),

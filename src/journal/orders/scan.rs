@@ -9,9 +9,8 @@ use super::bytes::{self, FAILED, LAST, MORE, NO_ROOM, ORDER_BYTES, REDEFINED, Re
 use super::{Name, Stage, ring};
 use crate::error::{During, fail};
 use crate::journal::folder::if_found;
-use crate::limits::MAX_NAME;
+use crate::limits::{MAX_NAME, check_image};
 use crate::sys::{futex, os};
-use crate::writer::check_image;
 use crate::{Definition, Error, ErrorKind, Journal, Result, crash_point};
 
 /// A chunk ends with the record that reaches this size.

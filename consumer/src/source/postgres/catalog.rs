@@ -5,7 +5,6 @@ use std::sync::Arc;
 use serde::Deserialize;
 use tapline::Table;
 
-use super::scan::columns;
 use super::server::Server;
 use crate::Result;
 
@@ -72,7 +71,8 @@ impl Server {
         // Oldest first, since a column may have an older table's row as its type.
         // A value of a `reg` type may name any table.
         let names_objects = |table: &Table| {
-            columns(table)
+            table
+                .columns()
                 .iter()
                 .any(|it| it.declared_type.starts_with("reg"))
         };

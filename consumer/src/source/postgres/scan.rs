@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use futures_util::StreamExt;
-use tapline::{Journal, Layout, Table, Value};
+use tapline::{Journal, Table, Value};
 use tokio_postgres::CopyOutStream;
 
 use super::catalog::{Captured, Found};
@@ -104,7 +104,7 @@ impl<'a> TableScan<'a> {
         if table.attribute("encoding") == Some("SQL_ASCII") {
             session.execute("SET LOCAL client_encoding = SQL_ASCII")?;
         }
-        let columns = columns(&table);
+        let columns = table.columns();
         let is_plain = |column: &tapline::Column| {
             !is_text_form(column) && column.attribute("generated").is_none()
         };
@@ -178,7 +178,7 @@ impl Scan for TableScan<'_> {
     }
 
     fn next_chunk(&mut self, row: &mut RowSink<'_>) -> Result<Chunk> {
-        let is_text: Vec<bool> = columns(&self.table).iter().map(is_text_form).collect();
+        let is_text: Vec<bool> = self.table.columns().iter().map(is_text_form).collect();
         let mut image = Vec::new();
         self.next_chunk_to_decode(&mut |_, tuple| {
             let malformed = || Error::new(ErrorKind::Source, "PostgreSQL sent a malformed row");
@@ -262,15 +262,8 @@ fn forbidden(session: &Server, failure: Failure) -> Error {
     session.connection.error(failure).with_next_step(next_step)
 }
 
-pub(super) fn columns(table: &Table) -> &[tapline::Column] {
-    match &table.layout {
-        Layout::Typed(columns) => columns,
-        Layout::Fdt { .. } => &[],
-    }
-}
-
 fn has_key(table: &Table) -> bool {
-    columns(table).iter().any(|column| column.key.is_some())
+    table.columns().iter().any(|column| column.key.is_some())
 }
 
 /// `format` calls the type's output function, as the host does. A cast to text may not.

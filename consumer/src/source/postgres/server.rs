@@ -77,8 +77,10 @@ impl Server {
             FROM pg_database WHERE datname = current_database()";
         let row = connection.run(connection.client().query_typed_one(opening, &[]))?;
         let greeting: Option<&str> = row.get(2);
-        if greeting.is_some_and(|greeting| !greeting.is_empty() && greeting != GREETING) {
-            let message = format!("{url} has loaded another version of {PLUGIN}");
+        if let Some(other) = greeting.filter(|it| !it.is_empty() && *it != GREETING) {
+            let message = format!(
+                "{url} has loaded another version of {PLUGIN}, which has {other} and not {GREETING}"
+            );
             return Err(Error::new(ErrorKind::Source, message).with_next_step(format!(
                 "install the {PLUGIN}.so that was built with this tapline, and restart the server"
             )));
@@ -197,8 +199,8 @@ impl Server {
                 status.error.as_deref().unwrap_or("its log says why")
             )),
             State::Lost => passing(&format!(
-                "the server has removed WAL that the slot {slot} needed, as \
-                 max_slot_wal_keep_size allows; tapline replicate makes a new slot and reloads"
+                "the server has given up the slot {slot}, as max_slot_wal_keep_size and \
+                 idle_replication_slot_timeout allow; tapline replicate makes a new slot and reloads"
             )),
             State::Standby => {
                 let message = format!("{url} is a standby, and capture runs only on a primary");

@@ -31,6 +31,38 @@ fn every_missing_setting_is_named_at_once() {
     pair.on_source("journal check", "")
         .refused(&["shared_preload_libraries"]);
     pair.on_source("capture remove", "").succeeded();
+
+    // With no module loaded, the server repeats this as a later module would say it.
+    let database = pair.source.name();
+    pair.write(&[&format!(
+        r#"ALTER DATABASE {database} SET tapline.request = '{{"protocol":2}}'"#
+    )]);
+    pair.try_once("")
+        .refused(&["another version", r#""protocol":2"#]);
+}
+
+#[test]
+fn a_folder_and_a_database_may_have_any_name() {
+    let folder = "журнал \"j\" 100% #1";
+    let builder = Server::builder(Engine::Postgres);
+    let server = builder.set("tapline.directory", folder).start_host();
+    let pair = Pair::on(&server, Kind::Sqlite, "");
+    pair.write(&[r#"CREATE DATABASE "it's 店 ""a""/?""#]);
+    let url = pair
+        .source
+        .url()
+        .replace(pair.source.name(), "it%27s%20%E5%BA%97%20%22a%22%2F%3F");
+    let run = |command: &str| {
+        pair.scratch
+            .tapline(&command.replace("URL", &url))
+            .succeeded()
+    };
+    run("replicate URL sqlite:copy.db --once");
+    run("verify URL sqlite:copy.db");
+    assert_mentions(&run("journal check URL").stdout, &[folder]);
+    run("capture remove URL");
+    let journals = server.folder().join("data").join(folder);
+    assert_eq!(journals.read_dir().unwrap().count(), 0);
 }
 
 #[test]

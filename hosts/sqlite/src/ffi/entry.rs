@@ -10,8 +10,9 @@ use super::change::install_hook;
 use super::registry::{self, Registered};
 use super::{Cell, Db, OwnedDb, c_string, module};
 use crate::capture::Capture;
-use crate::catalog::{Schema, TRIGGER_FUNCTION};
+use crate::catalog::TRIGGER_FUNCTION;
 use crate::error::{Failure, guard};
+use crate::schema::Schema;
 use crate::{Error, Result, arming};
 
 const UTF8: u8 = 1;

@@ -6,5 +6,6 @@ mod copies;
 mod failures;
 mod fuzz;
 mod harness;
+mod limits;
 mod migrations;
 mod statements;
