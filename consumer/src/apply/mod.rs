@@ -13,8 +13,8 @@ use crate::feed::Inbox;
 use crate::journal::Subscription;
 use crate::plan::{Batch, Step, Tally};
 use crate::session::Session;
-use crate::target::{Checkpoint, Set, Setup, Standing, Transaction};
-use crate::{Action, Error, ErrorKind, Event, Result, Stage, Stop};
+use crate::target::{Checkpoint, Set, Setup, Standing, Transaction, name_row};
+use crate::{Error, ErrorKind, Event, Result, Stage, Stop};
 pub(crate) use loaders::Loaders;
 use loaders::Next;
 
@@ -332,38 +332,4 @@ impl<'a> Applier<'a> {
         }
         Ok(())
     }
-}
-
-/// Says that the first row of a set is at fault. It is of a transaction, or else of a load.
-pub(crate) fn name_row(error: Error, set: &Set<'_>, transaction: Option<Position>) -> Error {
-    let next_step = match error.kind() {
-        ErrorKind::RowMissing => {
-            "mend the target with tapline verify --repair, or pass --replace to reload it"
-        }
-        ErrorKind::RowRejected => {
-            "change the target's table or its rows so that it takes this one, then run this again"
-        }
-        _ => return error,
-    };
-    let verb = match set.action {
-        Action::Insert | Action::Upsert => "insert into",
-        Action::Update | Action::UpdateIfPresent => "update",
-        _ => "delete from",
-    };
-    let schema = &set.table.schema;
-    let key = match set.rows().next() {
-        Some((old, _)) if old.columns() > 0 => schema.describe_key(|c| set.changes.get(old, c)),
-        _ => "all rows".to_owned(),
-    };
-    let place = match transaction {
-        Some(position) => format!("the transaction at {position}"),
-        None => "its initial state".to_owned(),
-    };
-    let message = format!(
-        "cannot {verb} {:?} ({key}) for {place}: {error}",
-        schema.name
-    );
-    Error::new(error.kind(), message)
-        .with_next_step(error.next_step().unwrap_or(next_step))
-        .of_table(&schema.name)
 }

@@ -1,9 +1,9 @@
 //! Finds the changes of a set whose rows are missing or already there, and settles them.
 
 use super::distinct_runs;
-use crate::apply::name_row;
 use crate::changes::Entry;
 use crate::set_aside::{Cause, Store};
+use crate::target::name_row;
 use crate::target::{Set, Transaction};
 use crate::{Action, Changes, Error, ErrorKind, OnCollision, Request, Result, Row, Value};
 use tapline::Position;

@@ -12,8 +12,8 @@ use std::hash::BuildHasher;
 use foldhash::HashSet;
 use foldhash::fast::FixedState;
 
+use crate::encoding::encode;
 use crate::target::Set;
-use crate::verify::encoding::encode;
 use crate::{OnCollision, OnError, Request};
 pub(crate) use resolver::{Committer, Resolver, Verdict, is_of_a_row};
 pub(crate) use work::{AllFeeders, Feeder};

@@ -6,9 +6,9 @@ use foldhash::HashMap;
 use tapline::Position;
 
 use super::judge::Judge;
-use crate::apply::name_row;
 use crate::plan::{Batch, Planner, Step, Tally};
 use crate::set_aside::{Cause, OpenEntry, Store};
+use crate::target::name_row;
 use crate::target::{Destination, Set, Transaction};
 use crate::{Derivation, Error, Event, Mapper, OnCollision, Result, Role};
 

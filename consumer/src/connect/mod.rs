@@ -7,6 +7,10 @@ pub(crate) mod wait;
 
 use std::hash::{BuildHasher, RandomState};
 
+/// What to do about a row that the server cannot fit into one of its pages.
+pub(crate) const ROW_TOO_WIDE: &str = "leave some columns out with `exclude`, split the table with \
+    two mappings, or make it yourself with narrower types";
+
 /// TLS that trusts the certificates in `roots`, or else the system's, and checks the server's name.
 pub fn verifying_tls(roots: Option<std::path::PathBuf>) -> crate::Result<rustls::ClientConfig> {
     let tls = tls::Tls {

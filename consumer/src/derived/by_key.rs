@@ -4,9 +4,9 @@ use bigdecimal::BigDecimal;
 use bigdecimal::num_bigint::Sign;
 
 use crate::decode::postgres::{oid, readable};
+use crate::encoding::{decode, encode};
+use crate::spool::Sorter;
 use crate::target::form::Kind;
-use crate::verify::encoding::{decode, encode};
-use crate::verify::spool::Sorter;
 use crate::{Changes, ColumnType, Result, Schema, Value};
 
 /// A sorter orders by so many bytes. It is stable, so a longer key takes a pass for each such part.

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use super::by_key::ByKey;
 use super::change_table::{Appending, ChangeRows, Mark};
 use super::{Derivation, Role, queue};
+use crate::encoding::{Hashes, decode, encode};
 use crate::error::stopped;
+use crate::spool::{Sorter, Spool};
 use crate::stream::RowChange::{Delete, Update};
 use crate::stream::Stamp;
 use crate::target::{Destination, Form, Set, Transaction};
-use crate::verify::encoding::{Hashes, decode, encode};
-use crate::verify::spool::{Sorter, Spool};
 use crate::{Changes, Result, Row, Schema, Stop, Value};
 
 /// Rows are written in sets of about this size.

@@ -188,11 +188,7 @@ pub(super) fn head(value: Value<'_>) -> u64 {
             (digits as i64).cast_unsigned() ^ (1 << 63)
         }
         Value::Date(date) => day(date),
-        Value::Timestamp(date, time) => {
-            let seconds = (u64::from(time.hour) * 60 + u64::from(time.minute)) * 60;
-            let seconds = seconds + u64::from(time.second);
-            day(date) | (seconds * 1_000_000 + u64::from(time.microsecond))
-        }
+        Value::Timestamp(date, time) => day(date) | time.microseconds().cast_unsigned(),
         _ => 0,
     }
 }

@@ -2,10 +2,11 @@
 
 mod connection;
 pub mod form;
+mod identity;
 pub(crate) mod jsonl;
 pub(crate) mod mysql;
-mod owner;
 pub(crate) mod postgres;
+mod refusal;
 mod server;
 pub(crate) mod sink;
 pub mod sql;
@@ -25,6 +26,7 @@ use crate::source::Source;
 use crate::{Action, Changes, Error, ErrorKind, Result, Row, Schema, Shape, Stop, Value};
 pub(crate) use connection::{Connection, Transaction};
 pub use form::Form;
+pub(crate) use refusal::name_row;
 pub use standing::{Stand, Standing};
 
 /// One connection to a database that a source is replicated to.
@@ -331,6 +333,19 @@ impl Set<'_> {
     /// is deleted by its key may end after the key.
     pub fn rows(&self) -> impl ExactSizeIterator<Item = (Row, Row)> {
         self.entries.iter().map(|entry| (entry.old, entry.row))
+    }
+
+    /// The same changes with other rows, which `rewrite` makes in new [`Changes`].
+    fn rewritten(&self, rewrite: impl Fn(Row, &mut Changes) -> Row) -> (Changes, Vec<Entry>) {
+        let mut changes = Changes::default();
+        let entries = self.entries.iter().map(|entry| {
+            let row = rewrite(entry.row, &mut changes);
+            let moved = (entry.old != entry.row).then(|| rewrite(entry.old, &mut changes));
+            let old = moved.unwrap_or(row);
+            Entry { row, old, ..*entry }
+        });
+        let entries = entries.collect();
+        (changes, entries)
     }
 }
 

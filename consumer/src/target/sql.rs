@@ -47,3 +47,12 @@ pub(super) fn definition(columns: &[(&str, Field)], key: usize, name: &str, text
     let columns: String = columns.iter().map(define).collect();
     format!("{columns}PRIMARY KEY ({key})")
 }
+
+/// Parts of a statement, with commas between.
+pub(super) fn listed(parts: impl IntoIterator<Item = impl Into<String>>) -> String {
+    joined(parts, ", ")
+}
+
+pub(super) fn joined(parts: impl IntoIterator<Item = impl Into<String>>, between: &str) -> String {
+    Vec::from_iter(parts.into_iter().map(Into::<String>::into)).join(between)
+}

@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use bytes::Buf;
 use tapline::{Change, Event, Operation, Position, Table};
 
-use super::spool::{Sorter, Spool};
 use super::{Attempt, Halt, Run, check_stop};
 use crate::Stop;
 use crate::journal::Reader;
 use crate::selection::Selection;
+use crate::spool::{Sorter, Spool};
 
 /// A writer's death wakes nobody, so a prepared transaction is looked at again this often.
 const DOUBT_INTERVAL: Duration = Duration::from_millis(100);

@@ -11,11 +11,11 @@ use super::mapping::{Encoded, Mapping, Rows, SourceRow};
 use super::records::{Reading, Record, Scanned};
 use super::repair::Repairs;
 use super::report::TableReport;
-use super::spool::Sorter;
 use super::survey::{Survey, Suspects};
 use super::tally::Tally;
 use super::window::{Window, check_alike};
 use super::{Attempt, Halt, ROWS_BETWEEN_LOOKS, Run, check_stop};
+use crate::spool::Sorter;
 use crate::{ErrorKind, Result};
 
 /// A row of the target.
@@ -36,7 +36,7 @@ pub(super) fn compare(
     repair: bool,
 ) -> Attempt<Vec<TableReport>> {
     let (table, mapping) = (&survey.table, &survey.mapping);
-    let mut rows = Rows::new(mapping, table)?;
+    let mut rows = Rows::new(mapping, table, Encoded::default())?;
     run.view.release();
     let scanned = scan(run, survey, suspects, &mut rows)?;
 

@@ -2,7 +2,7 @@
 
 use tapline::{Layout, Table, Value, Values};
 
-use super::encoding::Hashes;
+use crate::encoding::Hashes;
 use crate::{Error, ErrorKind, Result};
 
 /// Names records as the source does, which need not be as the target does.

@@ -2,11 +2,14 @@
 
 use tapline::Table;
 
-use super::encoding::{MISFIT, encode};
 use crate::decode::{Decoder, Wishes};
+use crate::encoding::{ABRIDGED, Hashes, MISFIT, encode};
 use crate::map::Route;
 use crate::target::Form;
 use crate::{Action, Changes, Result, Row, Schema, Value};
+
+/// Where only a row's hash is wanted, a longer value is hashed where it lies, and not copied.
+const LONG_VALUE_BYTES: usize = 64 << 10;
 
 /// The target's tables for one table of the source, the parent first.
 pub(super) struct Mapping {
@@ -61,14 +64,30 @@ pub(super) struct Encoded {
     /// Whether the target's columns can hold all its values.
     pub fits: bool,
     scratch: String,
+    /// Set where a long value outside the key stands as its hash.
+    abridger: Option<Hashes>,
 }
 
 impl Encoded {
+    /// One that is good only for its key and for hashing.
+    pub fn abridged(hashes: &Hashes) -> Self {
+        Self {
+            abridger: Some(hashes.clone()),
+            ..Self::default()
+        }
+    }
+
     /// Takes a row of the target.
     #[inline]
     pub fn set_held(&mut self, table: &Mapped, row: &[Value<'_>]) {
         self.set(table, &table.order, |this, column| {
-            encode(row[column], &mut this.bytes);
+            put(
+                row[column],
+                this.abridger.as_ref(),
+                table,
+                column,
+                &mut this.bytes,
+            );
         });
     }
 
@@ -88,7 +107,13 @@ impl Encoded {
         self.set(table, columns, |this, column| {
             let value = changes.get(row, column);
             match table.forms[column].store(value, &mut this.scratch) {
-                Some(stored) => encode(stored, &mut this.bytes),
+                Some(stored) => put(
+                    stored,
+                    this.abridger.as_ref(),
+                    table,
+                    column,
+                    &mut this.bytes,
+                ),
                 None => {
                     this.fits = false;
                     this.bytes.push(MISFIT);
@@ -99,11 +124,11 @@ impl Encoded {
     }
 
     #[inline]
-    fn set(&mut self, table: &Mapped, columns: &[usize], mut put: impl FnMut(&mut Self, usize)) {
+    fn set(&mut self, table: &Mapped, columns: &[usize], mut append: impl FnMut(&mut Self, usize)) {
         self.bytes.clear();
         self.fits = true;
         for (place, &column) in (1..).zip(columns) {
-            put(self, column);
+            append(self, column);
             if place == table.record_columns {
                 self.record_end = self.bytes.len();
             }
@@ -132,6 +157,26 @@ impl Encoded {
     pub fn with_table(&mut self, table: usize) -> &[u8] {
         self.bytes.extend_from_slice(&(table as u32).to_ne_bytes());
         &self.bytes
+    }
+}
+
+#[inline(always)]
+fn put(
+    value: Value<'_>,
+    abridger: Option<&Hashes>,
+    table: &Mapped,
+    column: usize,
+    out: &mut Vec<u8>,
+) {
+    match (value, abridger) {
+        (Value::Text(bytes) | Value::Blob(bytes), Some(hashes))
+            if bytes.len() > LONG_VALUE_BYTES
+                && !table.order[..table.key_columns].contains(&column) =>
+        {
+            out.extend([ABRIDGED, matches!(value, Value::Text(_)).into()]);
+            out.extend(hashes.strong(bytes).to_ne_bytes());
+        }
+        _ => encode(value, out),
     }
 }
 
@@ -168,14 +213,14 @@ impl SourceRow<'_> {
 }
 
 impl<'a> Rows<'a> {
-    pub fn new(mapping: &'a Mapping, table: &Table) -> Result<Self> {
+    pub fn new(mapping: &'a Mapping, table: &Table, encoded: Encoded) -> Result<Self> {
         Ok(Self {
             mapping,
             decoder: mapping.route.decoder(table, mapping.wishes)?,
             locator: mapping.route.locator(table, mapping.wishes)?,
             is_selective: mapping.route.is_selective(),
             changes: Changes::default(),
-            encoded: Encoded::default(),
+            encoded,
         })
     }
 

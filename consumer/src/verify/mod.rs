@@ -8,14 +8,12 @@
 
 mod backlog;
 mod detail;
-pub(crate) mod encoding;
 mod images;
 mod mapping;
 mod records;
 mod repair;
 mod report;
 mod scope;
-pub(crate) mod spool;
 mod survey;
 mod tally;
 mod view;
@@ -25,12 +23,12 @@ use std::time::{Duration, Instant};
 
 use tapline::{Position, Table};
 
+use crate::encoding::Hashes;
 use crate::journal::{Journal, Subscription};
 use crate::map::Route;
 use crate::source::Source;
 use crate::{Error, ErrorKind, Request, Result, SourceUrl, Stop, TargetUrl};
 use backlog::Backlog;
-use encoding::Hashes;
 pub use report::{Difference, Report, TableReport, Uncovered, Verdict};
 use scope::Scope;
 use view::{Obstacle, View};

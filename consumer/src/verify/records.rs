@@ -6,12 +6,12 @@
 use bytes::Buf;
 use tapline::Table;
 
-use super::encoding::Hashes;
 use super::images::{Identities, filled};
-use super::spool::Spool;
 use super::window::{Half, Side, Window};
 use super::{Attempt, Halt, OnProgress, ROWS_BETWEEN_LOOKS, Run, check_stop};
+use crate::encoding::Hashes;
 use crate::source::{Chunk, Scan, Span};
+use crate::spool::Spool;
 use crate::{Result, Stop};
 
 /// What is known of a record.

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::encoding::decode;
 use super::mapping::Mapping;
-use super::spool::Spool;
 use super::{Run, check_stop};
+use crate::encoding::decode;
+use crate::spool::Spool;
 use crate::target::{Destination, Set};
 use crate::{Action, Changes, ErrorKind, Result};
 

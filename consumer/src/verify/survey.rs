@@ -4,12 +4,12 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::encoding::Hashes;
 use super::mapping::{Encoded, Mapping, Rows};
 use super::records::{Reading, Record};
 use super::view::Obstacle;
 use super::window::Window;
 use super::{Attempt, Halt, ROWS_BETWEEN_LOOKS, Run, check_stop};
+use crate::encoding::Hashes;
 use crate::map::Route;
 use crate::target::Target;
 use crate::{Result, Stop};
@@ -56,7 +56,8 @@ pub(super) fn survey(
     };
     let position = run.view.position_of(mapping.schemas());
 
-    let (hashes, mut rows) = (&run.hashes, Rows::new(&mapping, &table)?);
+    let hashes = &run.hashes;
+    let mut rows = Rows::new(&mapping, &table, Encoded::abridged(hashes))?;
     let (target, is_abandoned) = (&mut *run.view.target, AtomicBool::new(false));
     let (scanned, held) = std::thread::scope(|scope| {
         let held = scope.spawn(|| sum(target, &mapping, hashes, &run.stop, &is_abandoned));
@@ -140,7 +141,7 @@ fn sum(
     stop: &Stop,
     is_abandoned: &AtomicBool,
 ) -> Result<(Vec<u128>, Vec<u64>)> {
-    let (mut sums, mut counts, mut row) = (Sums::default(), Vec::new(), Encoded::default());
+    let (mut sums, mut counts, mut row) = (Sums::default(), Vec::new(), Encoded::abridged(hashes));
     for (index, table) in mapping.tables.iter().enumerate() {
         let mut count = 0;
         target.read(&table.schema, &mut |values| {

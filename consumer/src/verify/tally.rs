@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use tapline::Position;
 
-use super::encoding::decode;
 use super::mapping::{Mapped, Mapping, SourceRow};
 use super::repair::Repairs;
 use super::report::{Difference, TableReport};
+use crate::encoding::decode;
 use crate::{Result, Value};
 
 pub(super) struct Tally<'a> {

@@ -7,9 +7,9 @@ use tapline::{Change, Column, Layout, Operation, Position, Table};
 
 use super::backlog::{Backlog, each_change};
 use super::images::{Identities, filled, lacks_image};
-use super::spool::Sorter;
 use super::{Attempt, Halt, Run};
 use crate::source::Span;
+use crate::spool::Sorter;
 use crate::{ErrorKind, Result};
 
 /// How many bits tell which records may have changed. The others need no sorting.

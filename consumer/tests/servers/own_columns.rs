@@ -85,3 +85,21 @@ fn a_column_that_is_added_and_renamed_is_widened(kind: Kind) {
     rig.once();
     rig.assert_equal(&["t"]);
 }
+
+#[test]
+fn a_reload_into_sqlite_keeps_defaults_that_are_spelt_as_names() {
+    let rig = Rig::new(
+        Kind::Sqlite,
+        "CREATE TABLE t(id integer PRIMARY KEY, v real)",
+    );
+    rig.once();
+    rig.target.execute(r#"ALTER TABLE t ADD a DEFAULT unseen; ALTER TABLE t ADD b DEFAULT "not yet"; ALTER TABLE t ADD c DEFAULT (1 + 2)"#);
+    rig.source.migrate(&format!(
+        "CREATE TABLE n(id integer PRIMARY KEY, v text); INSERT INTO n VALUES (1, 'a'); {REBUILD}"
+    ));
+    rig.once();
+    assert_eq!(
+        rig.target.lines("SELECT a, b, c FROM t"),
+        ["unseen|not yet|3"]
+    );
+}

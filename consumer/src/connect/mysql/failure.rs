@@ -4,6 +4,7 @@ use std::io;
 
 use mysql_async::{DriverError, IoError, ServerError};
 
+use crate::connect::ROW_TOO_WIDE;
 use crate::{Error, ErrorKind};
 
 const ABOUT_TLS: &str = "name the server's authority with ssl-ca=FILE, and its host as its \
@@ -69,14 +70,21 @@ fn of_server(reply: &ServerError) -> Error {
         1044 | 1142 | 1143 | 1227 => refusal("grant that right to the user, then run this again"),
         1049 => refusal("create that database, or name another"),
         1665 => refusal("set the server's binlog_format to MIXED or ROW"),
+        1117 => refusal(ROW_TOO_WIDE),
+        1118 => worded(ErrorKind::RowRejected, message).with_next_step(ROW_TOO_WIDE),
+        // These have the state of a lost connection, but the next would fare no better.
+        1153 => refusal("raise max_allowed_packet on the server, then run this again"),
+        1251 => refusal("give the user a password with another authentication plugin"),
+        // The storage engine's own words for a full disk.
+        1030 if message.contains("error 28 ") => worded(ErrorKind::Unavailable, message),
         // A full disk, a lack of memory, threads or connections, and a user's quotas.
         1021 | 1037 | 1038 | 1040 | 1041 | 1114 | 1135 | 1203 | 1226 | 1461 | 1637
         // A lock timeout, a deadlock, and a table that was altered meanwhile.
         | 1020 | 1205 | 1213 | 1412 | 1615 | 3058
-        // A server that is read-only, as during a failover.
-        | 1290 | 1792 | 1836
+        // A server that is read-only or offline, as during a failover.
+        | 1290 | 1792 | 1836 | 3032
         // A statement or connection that was killed, or timed out.
-        | 1317 | 1927 | 1969 | 3024 | 4031 => {
+        | 1317 | 1927 | 1969 | 3024 | 3169 | 4031 => {
             worded(ErrorKind::Unavailable, message).of_a_lock(matches!(code, 1205 | 1213))
         }
         // Only a key may be quoted. The remedy is one for a load and another for a change.
@@ -86,7 +94,7 @@ fn of_server(reply: &ServerError) -> Error {
             rejection(&words)
         }
         // These name a column or a constraint, and quote no value.
-        1048 | 1118 | 1264 | 1265 | 1364 | 1406 | 3819 | 4025 => {
+        1048 | 1264 | 1265 | 1364 | 1406 | 3819 | 4025 => {
             rejection(message)
         }
         1267 | 3854 | 3988 => rejection("a column's character set cannot hold the text"),
@@ -96,7 +104,8 @@ fn of_server(reply: &ServerError) -> Error {
         }
         1642..=1644 => rejection("a trigger refused the row"),
         _ => match state.get(..2).unwrap_or_default() {
-            "08" => worded(ErrorKind::Unavailable, message),
+            // A lost connection, and a transaction that a cluster has rolled back.
+"08" | "40" => worded(ErrorKind::Unavailable, message),
             "01" | "22" | "23" | "45" => rejection("the server refused a row"),
             _ => refusal(ANY_REMEDY),
         },

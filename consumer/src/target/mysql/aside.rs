@@ -3,11 +3,12 @@
 //! The source may check that at its commit, but InnoDB checks at each row. So a row that collides
 //! is set aside in a temporary table, takes its changes there, and returns just before the commit.
 
-use super::batch::{Batch, missing};
+use super::batch::Batch;
 use super::statements::{Statement, Statements, Way, is_constrained};
 use super::write::{Change, Writer, must_exist};
 use super::{MySql, listed, quoted};
 use crate::connect::mysql::{code, explain};
+use crate::target::refusal::no_such_row;
 use crate::target::server::copy::{Copy, list};
 use crate::target::server::dialect::Table;
 use crate::{Action, Result};
@@ -76,7 +77,7 @@ impl MySql {
             _ => self.change_one(table, writer, action, change)?,
         };
         match found == 0 && must_exist(action) {
-            true => Err(missing()),
+            true => Err(no_such_row()),
             false => Ok(()),
         }
     }

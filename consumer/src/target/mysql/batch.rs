@@ -7,13 +7,14 @@ use mysql_async::{Conn, Params, Value as Parameter};
 
 use super::session::{Prepared, Session};
 use super::statements::Statement;
+use crate::Result;
 use crate::connect::mysql::{Reply, explain};
-use crate::{Error, ErrorKind, Result};
+use crate::target::refusal::no_such_row;
 
 /// A statement for several rows has at most this many parameters. More gain nothing.
 const MAX_PARAMETERS: usize = 2048;
 /// The server makes a list of a thousand values into a table, and then scans.
-const MAX_ROWS_PER_STATEMENT: usize = 512;
+pub(super) const MAX_ROWS_PER_STATEMENT: usize = 512;
 
 pub(super) struct Batch {
     pub statement: Arc<Statement>,
@@ -22,8 +23,8 @@ pub(super) struct Batch {
     pub must_exist: bool,
 }
 
-/// How many rows a batch must find.
-#[derive(Clone, Copy)]
+/// How many rows a statement must find.
+#[derive(Clone, Copy, Default)]
 pub(super) struct Expectation {
     rows: Option<u64>,
     /// Whether they are counted as duplicates.
@@ -31,19 +32,24 @@ pub(super) struct Expectation {
 }
 
 impl Expectation {
-    /// What the last statement found, if that was one for several rows.
-    pub fn found(self, line: &Conn) -> u64 {
-        match self.merges {
-            true => duplicates(&line.info()),
-            false => line.affected_rows(),
-        }
+    pub const ONE_ROW: Self = Self {
+        rows: Some(1),
+        merges: false,
+    };
+
+    /// Takes what the server has said of the statement.
+    pub fn is_met(self, affected: u64, report: &str) -> bool {
+        self.rows.is_none_or(|rows| {
+            rows == if self.merges {
+                duplicates(report)
+            } else {
+                affected
+            }
+        })
     }
 
-    pub fn check(self, found: u64) -> Result<()> {
-        match self.rows {
-            Some(rows) if rows != found => Err(missing()),
-            _ => Ok(()),
-        }
+    fn is_met_on(self, line: &Conn) -> bool {
+        self.is_met(line.affected_rows(), &line.info())
     }
 }
 
@@ -55,26 +61,27 @@ impl Batch {
         };
         let statement = session.attempt(async |line, prepared| prepared.get(line, &sql).await)?;
         let statement = statement.map_err(explain)?;
-        session.pending = Some(self.expectation());
-        session.connection.launch(|mut line| async move {
+        let expectation = self.expectation(self.rows.len());
+        session.launch(|mut line| async move {
             let reply = line.exec_batch(statement, as_they_are(self.rows)).await;
-            (line, reply)
+            let verdict = reply.map(|()| expectation.is_met_on(&line));
+            (line, verdict)
         })
     }
 
     /// Waits for the server, and gives its refusal as it came.
     pub fn attempt(self, session: &mut Session) -> Result<Reply<()>> {
-        let expectation = self.expectation();
         match session.attempt(async |line, prepared| self.send(line, prepared).await)? {
-            Ok(found) => expectation.check(found).map(Ok),
-            Err(failure) => Ok(Err(failure)),
+            Ok(false) => Err(no_such_row()),
+            reply => Ok(reply.map(drop)),
         }
     }
 
-    fn expectation(&self) -> Expectation {
+    /// That of one statement for so many of its rows.
+    pub fn expectation(&self, rows: usize) -> Expectation {
         Expectation {
-            rows: self.must_exist.then_some(self.rows.len() as u64),
-            merges: self.statement.many.as_ref().is_some_and(|many| many.merges),
+            rows: self.must_exist.then_some(rows as u64),
+            merges: rows > 1 && self.statement.many.as_ref().is_some_and(|many| many.merges),
         }
     }
 
@@ -89,34 +96,31 @@ impl Batch {
         (*bulk && self.rows.len() > 1).then(sql)
     }
 
-    async fn send(self, line: &mut Conn, prepared: &mut Prepared) -> Reply<u64> {
-        let expectation = self.expectation();
+    /// Tells whether all rows were found.
+    async fn send(mut self, line: &mut Conn, prepared: &mut Prepared) -> Reply<bool> {
         if let Some(sql) = self.bulk_sql() {
+            let expectation = self.expectation(self.rows.len());
             let statement = prepared.get(line, &sql).await?;
             line.exec_batch(statement, as_they_are(self.rows)).await?;
-            return Ok(expectation.found(line));
+            return Ok(expectation.is_met_on(line));
         }
-
-        let Statement {
-            one, many, origins, ..
-        } = &*self.statement;
+        let mut rows = std::mem::take(&mut self.rows).into_iter();
+        let Statement { many, origins, .. } = &*self.statement;
         let most = (MAX_PARAMETERS / origins.len().max(1)).clamp(1, MAX_ROWS_PER_STATEMENT);
-        let (mut rows, mut total) = (self.rows.into_iter(), 0);
         while rows.len() > 0 {
             // Powers of two keep the number of statements small.
             let count = many
                 .as_ref()
                 .map_or(1, |_| 1 << rows.len().min(most).ilog2());
             let values = rows.by_ref().take(count).flatten().collect();
-            total += match many {
-                Some(many) if count > 1 => {
-                    prepared.execute(line, &many.text(count), values).await?;
-                    expectation.found(line)
-                }
-                _ => prepared.execute(line, one, values).await?,
-            };
+            prepared
+                .execute(line, &self.statement.text(count), values)
+                .await?;
+            if !self.expectation(count).is_met_on(line) {
+                return Ok(false);
+            }
         }
-        Ok(total)
+        Ok(true)
     }
 }
 
@@ -132,8 +136,4 @@ fn duplicates(report: &str) -> u64 {
         .split_whitespace()
         .filter_map(|word| word.parse().ok());
     numbers.nth(1).unwrap_or(0)
-}
-
-pub(super) fn missing() -> Error {
-    Error::new(ErrorKind::RowMissing, "the target has no such row")
 }

@@ -3,6 +3,7 @@
 use super::describe::{FoundIndex, MARK_PREFIX, mark_in};
 use super::types::{CHARACTER_BYTES, MAX_KEY_BYTES};
 use super::values::{literal, parameter, text_literal};
+use super::write::Writer;
 use super::{MySql, TABLE_OPTIONS, listed, quoted};
 use crate::connect::random_name;
 use crate::target::form::{Form, Limit};
@@ -104,8 +105,11 @@ impl MySql {
     }
 
     /// Called before rows are looked for in a table of tapline's that has no key. Most such tables
-    /// are only appended to, so they get no index until now. `false`: it is too small for one.
-    pub(super) fn index_rows(&mut self, table: &Table) -> Result<bool> {
+    /// are only appended to, so they get no index until now. `true`: it has got one.
+    pub(super) fn index_if_due(&mut self, table: &Table, writer: &mut Writer) -> Result<bool> {
+        if !writer.may_lack_index {
+            return Ok(false);
+        }
         let name = &table.place.name;
         self.send_deferred()?;
         let many = format!(
@@ -115,17 +119,17 @@ impl MySql {
         if self.session.query(&many, Vec::new())?.is_empty() {
             return Ok(false);
         }
+        writer.may_lack_index = false;
         let indexes = self.indexes(name)?;
         if indexes.len() >= MAX_INDEXES || indexes.iter().any(|index| index.name == ROW_INDEX) {
-            return Ok(true);
+            return Ok(false);
         }
         // DDL would commit half of the transaction.
         self.rollback();
         let columns = table.columns.iter().take(MAX_INDEX_COLUMNS);
         let parts: Vec<_> = columns.map(|column| (&*column.name, column.form)).collect();
         self.alter_table(name, vec![add_index(ROW_INDEX, &parts)])?;
-        let message = format!("{name:?} has no key, so it was given an index to find its rows by");
-        Err(Error::new(ErrorKind::Unavailable, message))
+        Ok(true)
     }
 
     pub(super) fn change_columns(&mut self, table: &str, change: &Change<'_>) -> Result<()> {

@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 use super::types::{form_of, is_loose};
 use super::{MySql, quoted};
 use crate::Result;
+use crate::target::refusal::tables_changed;
 use crate::target::server::dialect::{Existing, ExistingColumn, Listed, Place, Server, padded};
-use crate::target::server::tables_changed;
 
 /// Ends the comment of a table that tapline feeds, followed by its mark.
 pub(super) const MARK_PREFIX: &str = "tapline:";

@@ -9,6 +9,7 @@ mod find;
 mod locks;
 mod preflight;
 mod read;
+mod script;
 mod sequences;
 mod session;
 mod statements;
@@ -23,13 +24,15 @@ use super::server::ServerTarget;
 use super::server::dialect::{
     Change, Dialect, Existing, Layout, Listed, Mode, Place, Server, Table,
 };
+use super::sql::listed;
 use super::{Abilities, FoundVisitor, RowVisitor, Set, Target};
 use crate::connect::mysql::MysqlUrl;
 use crate::sequence::{NumberedColumn, Sequence};
 use crate::{Action, Result, Schema, Stop};
 use aside::Aside;
-use batch::Batch;
+use batch::Expectation;
 use commit::Portrait;
+use script::Script;
 use session::{Session, parameters};
 use write::Writer;
 
@@ -47,8 +50,8 @@ pub(crate) struct MySql {
     /// Whether table names that differ only in letter case are one.
     ignores_case: bool,
     database_hash: u32,
-    /// The statements of a small transaction, which wait for its commit.
-    deferred: Vec<Batch>,
+    /// Small statements, which wait for more or for the commit.
+    deferred: Script,
     asides: Vec<Aside>,
     /// Each table as it was when it was last looked up.
     portraits: HashMap<String, Portrait>,
@@ -87,7 +90,7 @@ impl Server for MySql {
             session,
             ignores_case: folds != "0",
             database_hash: crc32fast::hash(database.as_bytes()),
-            deferred: Vec::new(),
+            deferred: Script::default(),
             asides: Vec::new(),
             portraits: HashMap::default(),
             written: Vec::new(),
@@ -157,7 +160,9 @@ impl Server for MySql {
 
     fn begin(&mut self, mode: Mode) -> Result<()> {
         self.session.begin(mode)?;
-        self.deferred.extend(locks::gate(mode));
+        if let Some(gate) = locks::gate(mode) {
+            self.deferred.push(&gate, [], Expectation::default());
+        }
         Ok(())
     }
 
@@ -175,7 +180,7 @@ impl Server for MySql {
     }
 
     fn rollback(&mut self) {
-        self.deferred.clear();
+        self.deferred = Script::default();
         self.written.clear();
         self.session.rollback();
         if self.drop_asides().is_err() {
@@ -262,6 +267,10 @@ impl Server for MySql {
         self.write_set(table, writer, set, set.action)
     }
 
+    fn index_rows(&mut self, table: &Table, writer: &mut Writer) -> Result<bool> {
+        self.index_if_due(table, writer)
+    }
+
     fn fill(&mut self, table: &Table, writer: &mut Writer, set: &Set<'_>) -> Result<()> {
         self.write_set(table, writer, set, Action::Insert)
     }
@@ -289,9 +298,4 @@ impl Server for MySql {
 
 fn quoted(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
-}
-
-fn listed(items: impl IntoIterator<Item = impl Into<String>>) -> String {
-    let items: Vec<String> = items.into_iter().map(Into::into).collect();
-    items.join(", ")
 }

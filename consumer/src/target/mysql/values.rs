@@ -1,7 +1,5 @@
 //! Values on their way to the server and back.
 
-use std::fmt::Write;
-
 use mysql_async::Value as Parameter;
 
 use crate::target::form::Form;
@@ -134,15 +132,10 @@ pub(super) fn text_of(value: &Parameter) -> String {
 /// A stored value as a default, since DDL takes no parameters. MySQL takes a long one only as an
 /// expression.
 pub(super) fn literal(value: Value<'_>) -> String {
-    let hexadecimal = |bytes: &[u8]| {
-        let mut text = String::from("x'");
-        bytes.iter().for_each(|byte| _ = write!(text, "{byte:02x}"));
-        text + "'"
-    };
     match value {
         // MariaDB would write `_utf8mb4 x'..'` out as text, without escapes, and parse that again.
-        Value::Text(text) => format!("(CONVERT({} USING utf8mb4))", hexadecimal(text)),
-        Value::Blob(bytes) => format!("({})", hexadecimal(bytes)),
+        Value::Text(text) => format!("(CONVERT({} USING utf8mb4))", Value::Blob(text)),
+        Value::Blob(_) => format!("({value})"),
         Value::Real(number) => format!("{number:e}"),
         Value::Date(_) | Value::Time(_) | Value::Timestamp(..) => format!("'{value}'"),
         Value::Null | Value::Unchanged => "NULL".to_owned(),

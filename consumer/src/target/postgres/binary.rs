@@ -14,6 +14,8 @@ const NULL: i32 = -1;
 const MICROSECONDS_A_DAY: i64 = 86_400_000_000;
 /// From 1 March of the year 0 to PostgreSQL's epoch, 1 January 2000.
 const EPOCH_DAYS: i64 = 730_425;
+/// From the start of 1970 to the same.
+const EPOCH_UNIX_DAYS: i64 = 10_957;
 const DAYS_IN_400_YEARS: i64 = 146_097;
 /// What a `numeric` has for a sign, if it is not positive.
 const NEGATIVE: u16 = 0x4000;
@@ -75,11 +77,11 @@ pub(super) fn put(out: &mut Vec<u8>, form: Form, value: Value<'_>) {
             );
         }
         (Value::Date(date), _) => put_bytes(out, &(days(date) as i32).to_be_bytes()),
-        (Value::Time(time), _) => put_bytes(out, &microseconds(time).to_be_bytes()),
+        (Value::Time(time), _) => put_bytes(out, &time.microseconds().to_be_bytes()),
         (Value::Timestamp(date, time), _) => {
             put_bytes(
                 out,
-                &(days(date) * MICROSECONDS_A_DAY + microseconds(time)).to_be_bytes(),
+                &(days(date) * MICROSECONDS_A_DAY + time.microseconds()).to_be_bytes(),
             );
         }
     }
@@ -224,14 +226,11 @@ fn spell_numeric(mut bytes: &[u8], out: &mut String) -> Option<()> {
     Some(())
 }
 
-/// Years are taken to begin in March, so that a leap day comes last.
 fn days(date: Date) -> i64 {
-    let year = i64::from(date.year) - i64::from(date.month <= 2);
-    let month = (i64::from(date.month) + 9) % 12;
-    let leap_days = year.div_euclid(4) - year.div_euclid(100) + year.div_euclid(400);
-    365 * year + leap_days + (153 * month + 2) / 5 + i64::from(date.day) - 1 - EPOCH_DAYS
+    date.unix_days() - EPOCH_UNIX_DAYS
 }
 
+/// Years are taken to begin in March, so that a leap day comes last.
 fn date(days_since_epoch: i64) -> Option<Date> {
     let days = days_since_epoch + EPOCH_DAYS;
     let (cycle, day) = (
@@ -246,12 +245,6 @@ fn date(days_since_epoch: i64) -> Option<Date> {
         month: ((month + 2) % 12 + 1) as u8,
         day: (day - (153 * month + 2) / 5 + 1) as u8,
     })
-}
-
-fn microseconds(time: Time) -> i64 {
-    let seconds =
-        (i64::from(time.hour) * 60 + i64::from(time.minute)) * 60 + i64::from(time.second);
-    seconds * 1_000_000 + i64::from(time.microsecond)
 }
 
 fn time(microseconds: i64) -> Option<Time> {

@@ -1,4 +1,4 @@
-//! Checks DEFERRABLE unique constraints.
+//! Checks DEFERRABLE unique and exclusion constraints.
 //!
 //! PostgreSQL does that by a trigger, which is off in a replica's session like any other, and would
 //! leave two equal values in a unique index. So each written row is looked at before the commit.
@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use super::Postgres;
-use super::catalog::Index;
-use super::describe::own_rows;
+
+use super::describe::{Description, own_rows};
 use super::pipe::Pipe;
 use super::prepared::{Call, Prepared};
 use super::sender::Sender;
@@ -17,6 +17,7 @@ use crate::decode::postgres::literal;
 use crate::schema::quoted;
 use crate::target::Set;
 use crate::target::server::dialect::{Place, Server, Table};
+use crate::target::sql::{joined, listed};
 use crate::{Action, Result};
 
 /// Begins the text of the error with which a check fails. The row's key follows.
@@ -24,7 +25,20 @@ pub(super) const TWIN: &str = "tapline found a unique value twice, at ";
 /// A transaction that has written more keys than fill this has its tables checked whole.
 const MAX_POSTPONED_BYTES: usize = 32 << 20;
 
-/// The parts of a statement that fails at a row `t` whose unique value another row has too.
+/// Of each such constraint: its expressions, each with the operator by which two rows collide, the
+/// rows that it is for, and whether NULL collides with NULL. Version 14 has no column for the last.
+const CONSTRAINTS: &str = "
+    SELECT (SELECT json_agg(ARRAY[pg_get_indexdef(indexrelid, n, false), coalesce(
+                (SELECT format('%s.%s', oprnamespace::regnamespace, oprname) FROM pg_operator
+                 WHERE oid = conexclop[n]),
+                (SELECT format('%s.=', opcnamespace::regnamespace) FROM pg_opclass
+                 WHERE oid = indclass[n - 1]))])::text
+            FROM generate_series(1, indnkeyatts) n),
+        coalesce(pg_get_expr(indpred, indrelid), 'true'), to_json(i) ->> 'indnullsnotdistinct'
+    FROM pg_index i JOIN pg_constraint ON (conrelid, conindid) = (indrelid, indexrelid)
+    WHERE indrelid = $1::oid AND condeferrable AND contype IN ('p', 'u', 'x')";
+
+/// The parts of a statement that fails at a row `t` which collides with another.
 #[derive(Debug, Eq, Hash, PartialEq)]
 pub(super) struct Twins {
     pub select: String,
@@ -71,42 +85,60 @@ impl Twins {
 
 impl Postgres {
     /// `None` if the server checks all that there is to check.
-    pub(super) fn twins(&self, rows: &str, key: &[String], indexes: &[Index]) -> Option<Twins> {
-        let has_twin = |index: &Index| {
-            let equal = |(name, schema): (&String, &Option<String>)| {
-                let (name, schema) = (quoted(name), schema.as_deref().unwrap_or("pg_catalog"));
-                format!("o.{name} OPERATOR({schema}.=) t.{name} AND ")
-            };
-            let equal = String::from_iter(index.columns.iter().zip(&index.operators).map(equal));
-            // OFFSET keeps it from hashing the whole table.
-            format!(
-                "EXISTS (SELECT FROM {rows} o WHERE {equal}
-                     (o.ctid, o.tableoid) <> (t.ctid, t.tableoid) OFFSET 0)"
-            )
-        };
-        let unchecked = |index: &&Index| self.is_replica && index.unique && index.is_deferrable;
-        let conditions = Vec::from_iter(indexes.iter().filter(unchecked).map(has_twin));
+    pub(super) fn twins(
+        &mut self,
+        place: &Place,
+        table: &Description,
+        key: &[String],
+    ) -> Result<Option<Twins>> {
+        if !(self.is_replica && table.has_deferrable) {
+            return Ok(None);
+        }
+        let rows = own_rows(self.path(place), table.is_partitioned);
+        let constraints = self.pipe.query(CONSTRAINTS, &[&table.oid])?;
+        let conditions = Vec::from_iter(constraints.iter().map(|it| collides(&rows, it)));
         let part =
             |name: &String| format!("format('%s = %s', {}, t.{})", literal(name), quoted(name));
         let key = match key {
             [] => "t.ctid".to_owned(),
             key => Vec::from_iter(key.iter().map(part)).join(", "),
         };
-        (!conditions.is_empty()).then(|| Twins {
+        Ok((!conditions.is_empty()).then(|| Twins {
             select: format!(
                 "SELECT CAST('{TWIN}' || left(concat_ws(', ', {key}), 200) AS integer) FROM {rows} t"
             ),
-            condition: format!("({})", conditions.join(" OR ")),
-        })
+            condition: format!("({})", conditions.join(" OR ")), }))
     }
 
     pub(super) fn check_for_twins(&mut self, place: &Place, key: &[String]) -> Result<()> {
         self.existing(std::slice::from_ref(place))?;
-        let twins = self.described.get(place).and_then(|table| {
-            let rows = own_rows(self.path(place), table.is_partitioned);
-            self.twins(&rows, key, &table.indexes)
-        });
+        let twins = match self.described.remove(place) {
+            Some(table) => self.twins(place, &table, key)?,
+            None => None,
+        };
         let checked = twins.map_or(Ok(()), |twins| self.run(&twins.in_whole_table()));
         checked.map_err(|error| error.at(format!("in {:?}", place.full_name())))
     }
+}
+
+/// Whether `t` collides with another of `rows` in one of the [`CONSTRAINTS`].
+fn collides(rows: &str, constraint: &[String]) -> String {
+    let parts: Vec<(String, String)> = serde_json::from_str(&constraint[0]).unwrap_or_default();
+    let (applies, nulls_collide) = (&constraint[1], constraint[2] == "true");
+    let parts = || parts.iter().enumerate();
+    let own = listed(parts().map(|(n, (value, _))| format!("{value} AS _tapline_{n}")));
+    let meets = parts().map(|(n, (value, operator))| {
+        let meets = format!("({value}) OPERATOR({operator}) own._tapline_{n}");
+        match nulls_collide {
+            true => format!("({meets} OR {value} IS NULL AND own._tapline_{n} IS NULL)"),
+            false => meets,
+        }
+    });
+    // OFFSET keeps it from hashing the whole table.
+    format!(
+        "EXISTS (SELECT FROM (SELECT {own} FROM (SELECT t.*) written WHERE {applies}) own,
+             LATERAL (SELECT FROM {rows} o WHERE {} AND {applies}
+                 AND (o.ctid, o.tableoid) <> (t.ctid, t.tableoid) OFFSET 0) other OFFSET 0)",
+        joined(meets, " AND ")
+    )
 }

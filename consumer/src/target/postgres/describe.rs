@@ -38,6 +38,7 @@ pub(super) struct Description {
     pub is_contested: bool,
     pub is_partitioned: bool,
     pub may_have_triggers: bool,
+    pub has_deferrable: bool,
     pub columns: Vec<ColumnFacts>,
     pub indexes: Vec<Index>,
 }
@@ -65,11 +66,6 @@ pub(super) fn form_for(kind: Kind) -> Form {
         Kind::Timestamp => of(Type::TIMESTAMP),
         Kind::Instant => of(Type::TIMESTAMPTZ),
     }
-}
-
-/// The type of a form that [`form_for`] gives.
-pub(super) fn type_name(form: Form) -> String {
-    form.to_string()
 }
 
 /// `is_text`: it is not built in, but its binary form is its text.
@@ -167,6 +163,7 @@ impl Postgres {
                 };
                 facts.operators = parts.find_map(serves);
             }
+            let has_deferrable = indexes.iter().any(|index| index.is_deferrable);
             indexes.retain(|index| index.is_plain);
             let unique = indexes.iter().filter(|index| index.unique);
             let existing = Existing {
@@ -179,6 +176,7 @@ impl Postgres {
                 is_contested: relation.is_contested,
                 is_partitioned: relation.kind != "r",
                 may_have_triggers: relation.has_triggers || relation.kind != "r",
+                has_deferrable,
                 oid: relation.oid,
                 columns,
                 indexes,

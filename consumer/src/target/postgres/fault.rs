@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 use super::ddl::{INDEX, KEY};
 use super::deferrable::TWIN;
 use crate::connect::postgres::{Connection, Failure};
-use crate::target::owner::overtaken;
+
+use crate::connect::ROW_TOO_WIDE;
+use crate::target::refusal::{TAKE_THE_ROW, no_such_row, overtaken, tables_changed, too_many_rows};
 use crate::target::server::dialect::Place;
-use crate::target::server::tables_changed;
 use crate::{Error, ErrorKind};
 
 /// A table's rows are parked for this long after they have collided.
@@ -113,6 +114,13 @@ impl Faults {
         let index = failure.reply().and_then(|reply| reply.constraint());
         let in_key = index.is_some_and(|index| !index.starts_with(INDEX));
         let in_own_key = index.is_some_and(|index| index.starts_with(KEY));
+        // Limits share their states, and the words depend on the server's language.
+        let routine = failure.reply().and_then(|reply| reply.routine());
+        let is_too_wide = matches!(
+            routine,
+            Some("RelationGetBufferForTuple" | "raw_heap_insert")
+        );
+        let is_new_column = routine == Some("ATExecAddColumn");
         let error = connection.error(failure);
         let as_kind = |kind| Error::new(kind, error.to_string());
         match (subject, &*state) {
@@ -130,6 +138,12 @@ impl Faults {
                 collisions.insert(table.place.clone(), Instant::now());
                 as_kind(ErrorKind::Unavailable).at("so uniqueness is checked at the commit instead")
             }
+            (_, "54000") if is_too_wide => {
+                as_kind(ErrorKind::RowRejected).with_next_step(ROW_TOO_WIDE)
+            }
+            (_, "54011") if is_new_column => as_kind(ErrorKind::Mismatch).with_next_step(
+                "dropped columns count too: drop the target's table, and it is loaded anew",
+            ),
             (Subject::Rows(table), "54000") if table.has_spare_indexes && !in_key => {
                 self.overflowed = Some(table.place.clone());
                 as_kind(ErrorKind::Narrow).at(format!("in {:?}", table.place.full_name()))
@@ -170,10 +184,8 @@ impl Faults {
 }
 
 fn held_twice(key: &str, subject: &Subject) -> Error {
-    let message = format!("a value of a deferrable unique constraint is held twice, at {key}");
-    let error = Error::new(ErrorKind::RowRejected, message).with_next_step(
-        "change the target's table or its rows so that it takes this one, then run this again",
-    );
+    let message = format!("two rows collide in a deferrable constraint, at {key}");
+    let error = Error::new(ErrorKind::RowRejected, message).with_next_step(TAKE_THE_ROW);
     match subject {
         Subject::Rows(table) => error.at(format!("in {:?}", table.place.full_name())),
         _ => error,
@@ -183,10 +195,7 @@ fn held_twice(key: &str, subject: &Subject) -> Error {
 fn wrong_count(expected: u64, found: u64, subject: &Subject) -> Error {
     match subject {
         Subject::Position => overtaken(),
-        _ if found < expected => Error::new(ErrorKind::RowMissing, "the target has no such row"),
-        _ => Error::new(
-            ErrorKind::RowRejected,
-            format!("the target has {found} such rows"),
-        ),
+        _ if found < expected => no_such_row(),
+        _ => too_many_rows(found),
     }
 }

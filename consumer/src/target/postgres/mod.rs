@@ -222,7 +222,7 @@ impl Server for Postgres {
     }
 
     fn type_name(&self, form: Form) -> String {
-        describe::type_name(form)
+        form.to_string()
     }
 
     fn query(&mut self, sql: &str, parameters: &[&str]) -> Result<Vec<Vec<String>>> {
@@ -336,7 +336,7 @@ impl Server for Postgres {
 
     fn mark(&mut self, place: &Place) -> Result<String> {
         let found = self.relation(place)?;
-        Ok(found.ok_or_else(super::server::tables_changed)?.oid)
+        Ok(found.ok_or_else(super::refusal::tables_changed)?.oid)
     }
 
     fn provide_for(&mut self, schema: &Schema) -> Result<bool> {

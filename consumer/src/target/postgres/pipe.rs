@@ -16,8 +16,8 @@ use super::fault::{Fault, Faults, Subject};
 use super::fusion::Fusion;
 use super::prepared::{Call, Prepared};
 use crate::connect::postgres::Connection;
+use crate::target::refusal::tables_changed;
 use crate::target::server::dialect::Place;
-use crate::target::server::tables_changed;
 use crate::{Error, Result};
 
 /// Requests are gathered up to this size, so that a small transaction is one write to the socket.

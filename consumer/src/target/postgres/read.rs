@@ -11,8 +11,8 @@ use crate::decode::postgres::PostgresType;
 use crate::schema::quoted;
 use crate::target::RowVisitor;
 use crate::target::form::Form;
+use crate::target::refusal::tables_changed;
 use crate::target::server::dialect::{Server, Table};
-use crate::target::server::tables_changed;
 use crate::{Column, ColumnType, Error, ErrorKind, Result, Value};
 
 /// Stands where a row's count of values would.

@@ -26,9 +26,10 @@ const LARGE_BYTES: usize = 1 << 20;
 const STATEMENT_BYTES: usize = 128 << 10;
 /// The server's refusal of a row is read only when its COPY ends.
 const COPY_BYTES: usize = 64 << 20;
-/// The rows of a statement where a column's type has no arrays. A statement has 65,535 parameters
-/// at most, and a table 1,600 columns with three inputs each.
+/// The rows of a statement where a column's type has no arrays. It has 65,535 parameters at most.
 const LISTED_ROWS: usize = 12;
+/// A select list has 1,664 entries at most, and a column may need three. With more, rows go singly.
+const MAX_LISTED_INPUTS: usize = 1660;
 /// The server waits while a set is searched for the columns that it writes, so that is done in parts.
 const SURVEYED_ROWS: usize = 8192;
 /// With so many statements prepared, updates share one whatever columns they change.
@@ -274,6 +275,7 @@ impl Sender {
         let (mut rest, is_counted) = (Set { ..*set }, template.is_counted);
         while !rest.entries.is_empty() {
             template.rows = match rest.entries.len() {
+                _ if inputs.len() > MAX_LISTED_INPUTS => Rows::Listed(1),
                 2.. if has_arrays => Rows::Arrays,
                 LISTED_ROWS.. => Rows::Listed(LISTED_ROWS),
                 _ => Rows::Listed(1),

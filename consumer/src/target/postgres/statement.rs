@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::deferrable::Twins;
 use super::describe::ColumnFacts;
 use crate::schema::quoted;
+use crate::target::sql::joined;
 
 /// A table as statements see it. Its columns are the schema's.
 #[derive(Clone)]
@@ -382,8 +383,4 @@ impl Builder<'_> {
             "(t.ctid, t.tableoid) = (SELECT t.ctid, t.tableoid FROM {path} t WHERE {conditions} LIMIT 1)"
         )
     }
-}
-
-fn joined(parts: impl Iterator<Item = String>, separator: &str) -> String {
-    parts.collect::<Vec<_>>().join(separator)
 }

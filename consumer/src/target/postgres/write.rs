@@ -16,9 +16,9 @@ use super::sender::{Sender, writes};
 use super::statement::{Relation, Verb};
 use crate::connect::random_name;
 use crate::target::Set;
+use crate::target::refusal::tables_changed;
 use crate::target::server::copy::Copy;
 use crate::target::server::dialect::{Place, Server, Table};
-use crate::target::server::tables_changed;
 use crate::{Action, ColumnType, Result};
 
 /// A table without a key is indexed on a hash of so many of its columns.
@@ -53,7 +53,9 @@ pub(super) fn travels_as_text(kind: &ColumnType) -> bool {
 impl Postgres {
     pub(super) fn new_writer(&mut self, table: &Table) -> Result<Writer> {
         let (schema, place) = (&table.destination.schema, &table.place);
-        let described = self.described.remove(place);
+        let described = self.described.remove(place).ok_or_else(tables_changed)?;
+        let key = Vec::from_iter(schema.key.iter().map(|&c| table.columns[c].name.clone()));
+        let twins = self.twins(place, &described, &key)?;
         let Description {
             oid,
             is_contested,
@@ -61,7 +63,8 @@ impl Postgres {
             may_have_triggers,
             columns: all,
             indexes,
-        } = described.ok_or_else(tables_changed)?;
+            ..
+        } = described;
         if may_have_triggers {
             self.check_triggers(place, &oid)?;
         }
@@ -100,9 +103,8 @@ impl Postgres {
             has_text_forms: relation.as_text.contains(&true),
         };
         let has_arbiter = table.created && schema.key.iter().all(|&c| !table.columns[c].nullable);
-        let key = Vec::from_iter(schema.key.iter().map(|&c| table.columns[c].name.clone()));
         Ok(Writer {
-            twins: self.twins(&relation.own_rows, &key, &indexes).map(Arc::new),
+            twins: twins.map(Arc::new),
             guard: None,
             guarded_in: 0,
             lacks_hash_index: !relation.hashed.is_empty(),

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use super::dialect::{Existing, Listed, Place, Server, padded};
 use super::session::{Deferred, Session};
 use crate::connect::random_name;
-use crate::target::owner::{other_format, overtaken, unreadable_position};
+use crate::target::refusal::{other_format, overtaken, tables_changed, unreadable_position};
 use crate::target::{Checkpoint, HeldTable, Holdings, Standing};
-use crate::{Error, ErrorKind, Result, Shape};
+use crate::{Result, Shape};
 
 /// The layout of these tables. A consumer refuses any other.
 const FORMAT: &str = "2";
@@ -408,9 +408,4 @@ impl<S: Server> Session<S> {
 /// The `state` of a table that is intact.
 pub(super) fn state(standing: Option<&Standing>) -> String {
     standing.map_or("current".to_owned(), Standing::to_string)
-}
-
-pub(crate) fn tables_changed() -> Error {
-    let message = "the target's tables have changed, and are looked at again";
-    Error::new(ErrorKind::Unavailable, message)
 }

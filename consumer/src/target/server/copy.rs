@@ -1,6 +1,8 @@
 //! Copies rows from one table to another on the server, and names the first that is refused.
 
 use super::dialect::Server;
+use crate::target::refusal::TAKE_THE_ROW;
+use crate::target::sql::listed;
 use crate::{ErrorKind, Result};
 
 /// A key is cut to this many characters per column in messages.
@@ -23,9 +25,10 @@ impl Copy {
         let Err(error) = self.attempt(server, "")? else {
             return Ok(());
         };
-        let error = error.at(format!("in {:?}", self.table)).with_next_step(
-            "change the target's table or its rows so that it takes this one, then run this again",
-        );
+        let next_step = error.next_step().unwrap_or(TAKE_THE_ROW).to_owned();
+        let error = error
+            .at(format!("in {:?}", self.table))
+            .with_next_step(next_step);
         Err(match self.find_refused(server) {
             Ok(Some(key)) => error.at(format!("at {key}")),
             _ => error,
@@ -81,6 +84,5 @@ impl Copy {
 
 /// Quoted names, with commas between.
 pub(crate) fn list<S: Server>(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let names = names.into_iter().map(|name| S::quoted(name.as_ref()));
-    names.collect::<Vec<_>>().join(", ")
+    listed(names.into_iter().map(|name| S::quoted(name.as_ref())))
 }

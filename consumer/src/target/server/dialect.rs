@@ -121,6 +121,12 @@ pub(crate) trait Server: Send + Sized + 'static {
     fn writer(&mut self, table: &Table) -> Result<Self::Writer>;
     /// May be deferred. A transaction is open.
     fn write(&mut self, table: &Table, writer: &mut Self::Writer, set: &Set<'_>) -> Result<()>;
+    /// Where DDL commits: gives a table without a key an index to find its rows by, if it is due
+    /// one. `true`: it has, and has undone the transaction for that.
+    fn index_rows(&mut self, _table: &Table, _writer: &mut Self::Writer) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Appends rows to a stage. May be deferred. A transaction is open.
     fn fill(&mut self, table: &Table, writer: &mut Self::Writer, set: &Set<'_>) -> Result<()>;
     /// Puts back the rows of a table that this transaction keeps elsewhere until its commit.

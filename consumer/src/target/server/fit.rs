@@ -10,7 +10,7 @@ use super::session::Session;
 use super::spelling;
 use crate::derived::refusal_to_empty;
 use crate::target::form::Form;
-use crate::target::owner::{check_may_create, lacks_rowids, occupied};
+use crate::target::refusal::{check_may_create, check_users_rows, not_ordinary, occupied, unfit};
 use crate::target::{Claim, Destination};
 use crate::{ColumnType, Create, Error, ErrorKind, Result, Schema, Value};
 
@@ -65,7 +65,8 @@ impl Existing {
         for column in &schema.columns {
             let name = &column.name;
             let found = rest.remove(&S::fold_column(name));
-            let found = found.ok_or_else(|| misfit(schema, format!("has no column {name:?}")))?;
+            let found =
+                found.ok_or_else(|| unfit(&schema.name, format!("has no column {name:?}")))?;
             let (form, fault) = match &column.kind {
                 ColumnType::Postgres(kind) => (
                     takes_as_it_is(&found.type_name, &kind.sql).then_some(Form::Postgres),
@@ -77,15 +78,15 @@ impl Existing {
                 ),
             };
             let fault = || format!("has {name:?} as {}, {fault}", found.type_name);
-            forms.push(form.ok_or_else(|| misfit(schema, fault()))?);
+            forms.push(form.ok_or_else(|| unfit(&schema.name, fault()))?);
             columns.push(found.clone());
         }
         match rest
             .values()
             .find(|extra| !(extra.nullable || extra.has_default || extra.generated))
         {
-            Some(ExistingColumn { name, .. }) => Err(misfit(
-                schema,
+            Some(ExistingColumn { name, .. }) => Err(unfit(
+                &schema.name,
                 format!("needs a value for {name:?}, which the source lacks and has no default"),
             )),
             None => Ok((columns, forms)),
@@ -118,8 +119,8 @@ impl Existing {
             return Ok(());
         }
         let key: Vec<_> = key.map(|name| S::quoted(name)).collect();
-        Err(misfit(
-            schema,
+        Err(unfit(
+            &schema.name,
             format!("has no primary key or unique index on ({})", key.join(", ")),
         ))
     }
@@ -147,13 +148,6 @@ fn takes_as_it_is(target: &str, source: &str) -> bool {
     };
     let is_text = |name: &str| matches!(name, "text" | "character varying");
     target == source || target == unsized_source || is_text(target) && is_text(&unsized_source)
-}
-
-fn misfit(schema: &Schema, fault: String) -> Error {
-    let message = format!("the target's table {:?} {fault}", schema.name);
-    Error::new(ErrorKind::Mismatch, message).with_next_step(
-        "alter or drop that table, or pass --replace to have it dropped and made anew",
-    )
 }
 
 impl<S: Server> Session<S> {
@@ -219,10 +213,7 @@ impl<S: Server> Session<S> {
             });
         };
         if !existing.ordinary {
-            let message =
-                format!("the target's {name:?} is not an ordinary table with transactions");
-            return Err(Error::new(ErrorKind::Mismatch, message)
-                .with_next_step("drop or rename it, or leave that table out with --tables"));
+            return Err(not_ordinary(name));
         }
         self.server.check_rights(schema, Some(&existing))?;
         if let Some(refusal) = refusal_to_empty(schema, record.as_ref().map(|it| &it.shape))
@@ -239,12 +230,7 @@ impl<S: Server> Session<S> {
                 return Err(occupied(name, Some(url)));
             }
             let needs_rowids = schema.without_rowid().is_some_and(|it| it.key.is_empty());
-            if (!claim.adopts() || needs_rowids) && self.has_rows(&place)? {
-                return Err(match claim.adopts() {
-                    true => lacks_rowids(name),
-                    false => occupied(name, None),
-                });
-            }
+            check_users_rows(claim, needs_rowids, || self.has_rows(&place))?;
         }
         let mut refit = None;
         if let Some(old) = record.as_ref().filter(|_| is_ours) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::catalog::{Record, tables_changed};
+use super::catalog::Record;
 use super::copy::list;
 use super::dialect::{Change, Definition, Layout, Listed, Place, Server};
 use super::fit::{Judgement, Verdict};
@@ -12,6 +12,7 @@ use super::spelling::{self, may_merge};
 use crate::connect::random_name;
 use crate::target::Claim;
 use crate::target::form::Form;
+use crate::target::refusal::tables_changed;
 use crate::{ErrorKind, Result, Schema, Shape, Value};
 
 pub(super) const MEND_KEYS: &str = "a key is too long, or two are equal in their column's type: \

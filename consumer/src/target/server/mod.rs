@@ -20,11 +20,12 @@ use std::sync::{Arc, Mutex};
 use tapline::JournalId;
 
 use super::form::Form;
-use super::owner::Identity;
+use super::identity::Identity;
+use super::refusal::tables_changed;
 use super::{Abilities, Checkpoint, Claim, Holdings, RowVisitor, Set, Setup, Target, Widened};
 use crate::sequence::Sequence;
 use crate::{Error, ErrorKind, Result, Schema, Shape, Stop};
-pub(crate) use catalog::{SOURCES, tables_changed};
+pub(crate) use catalog::SOURCES;
 use dialect::{Mode, Server};
 use session::{Memory, Session};
 

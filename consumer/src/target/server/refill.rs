@@ -1,11 +1,12 @@
 //! Replaces the rows of a table that keeps its identity, and the values in its user's own columns.
 
-use super::catalog::{Record, tables_changed};
+use super::catalog::Record;
 use super::copy::Copy;
 use super::dialect::{Existing, ExistingColumn, Layout, Place, Server};
 use super::session::{Deferred, Session};
 use crate::connect::random_name;
 use crate::target::Claim;
+use crate::target::refusal::tables_changed;
 use crate::{Error, ErrorKind, Result, Schema};
 
 impl<S: Server> Session<S> {

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::catalog::Record;
 use super::dialect::{Place, Server, Table};
 use super::session::Session;
 use super::spelling;
+use crate::target::refusal::{tables_changed, vanished};
 use crate::target::{Destination, Set};
-use crate::{Action, Error, ErrorKind, Result};
+use crate::{Action, ErrorKind, Result};
 
 /// So many tables are looked up in one query.
 const TABLES_AT_ONCE: usize = 512;
@@ -33,11 +34,8 @@ impl<S: Server> Session<S> {
     ) -> Result<()> {
         self.settle()?;
         if !self.tables.contains_key(&set.table.id) {
-            let table = self.look_up(set.table)?.ok_or_else(|| {
-                let name = &set.table.schema.name;
-                let message = format!("the target's table {name:?} has vanished");
-                Error::new(ErrorKind::Unavailable, message)
-            })?;
+            let table = self.look_up(set.table)?;
+            let table = table.ok_or_else(|| vanished(&set.table.schema.name))?;
             self.take_into_use(table)?;
         }
         let (table, writer) = (self.tables.get_mut(&set.table.id)).expect("it was just put there");
@@ -61,6 +59,32 @@ impl<S: Server> Session<S> {
 
     /// See [`Target::anticipate`](crate::target::Target::anticipate).
     pub(super) fn anticipate(&mut self, sets: &[Set<'_>]) -> Result<()> {
+        let can_start_over = self.has_done_nothing();
+        self.look_up_new(sets)?;
+        if S::DIALECT.abilities.transactional_ddl {
+            return Ok(());
+        }
+        // To find rows without a key, a table may need an index. Its DDL would undo earlier writes.
+        let mut seen = HashSet::default();
+        for set in sets {
+            let finds_rows = matches!(set.action, Action::Update | Action::Delete);
+            if !(finds_rows && set.table.schema.key.is_empty() && seen.insert(set.table.id)) {
+                continue;
+            }
+            let mut is_undone = false;
+            self.send(set, |server, table, writer, _| {
+                server.index_rows(table, writer).map(|did| is_undone = did)
+            })?;
+            match is_undone {
+                true if can_start_over => self.start_over(),
+                true => return Err(tables_changed()),
+                false => {}
+            }
+        }
+        self.look_up_new(sets)
+    }
+
+    fn look_up_new(&mut self, sets: &[Set<'_>]) -> Result<()> {
         if sets
             .iter()
             .any(|it| !self.tables.contains_key(&it.table.id))
@@ -75,18 +99,7 @@ impl<S: Server> Session<S> {
             new.retain(|it| it.stage.is_none() && !self.tables.contains_key(&it.id));
             (new.chunks(TABLES_AT_ONCE)).try_for_each(|tables| self.look_up_all(tables))?;
         }
-        // To find rows without a key, a table may need an index. Its DDL would undo earlier writes.
-        let finds_rows = |set: &&Set<'_>| {
-            set.table.schema.key.is_empty() && matches!(set.action, Action::Update | Action::Delete)
-        };
-        let first = sets.iter().find(finds_rows);
-        match first.filter(|_| !S::DIALECT.abilities.transactional_ddl) {
-            Some(set) => self.write(&Set {
-                entries: &[],
-                ..*set
-            }),
-            None => Ok(()),
-        }
+        Ok(())
     }
 
     /// One that is in any way amiss is left for its first write, which says how.

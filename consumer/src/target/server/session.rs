@@ -14,7 +14,7 @@ use super::dialect::{Mode, Place, Server, Table};
 use super::load::Stage;
 use super::widen::Misfit;
 use crate::target::form::Form;
-use crate::target::owner::Identity;
+use crate::target::identity::Identity;
 use crate::target::{Checkpoint, Holdings, Stand};
 use crate::{Error, ErrorKind, Result};
 
@@ -206,6 +206,17 @@ impl<S: Server> Session<S> {
         self.deferred.clear();
         self.spent_stages.clear();
         self.keyed_stages.clear();
+    }
+
+    pub fn has_done_nothing(&self) -> bool {
+        !self.in_transaction && self.deferred.is_empty()
+    }
+
+    /// Rolls back, and intends the same kind of transaction again.
+    pub fn start_over(&mut self) {
+        let mode = self.mode;
+        self.rollback();
+        self.intend(mode);
     }
 
     /// Notes that the transaction has ended.

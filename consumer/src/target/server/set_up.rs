@@ -1,11 +1,12 @@
 //! Changes to a table as a whole, in the order of the source's changes.
 
-use super::catalog::{Record, state, tables_changed};
+use super::catalog::{Record, state};
 use super::dialect::{Change, Existing, Place, Server};
 use super::session::{Deferred, Session};
 use super::widen::refusal;
 use crate::sequence::Sequence;
 use crate::target::form::Form;
+use crate::target::refusal::tables_changed;
 use crate::target::{Alteration, Claim, Setup, Stand};
 use crate::{Result, Shape};
 

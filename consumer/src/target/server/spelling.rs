@@ -10,10 +10,10 @@ use std::sync::Arc;
 use foldhash::quality::FixedState;
 
 use super::dialect::{Definition, Layout, Server, Table};
-use crate::changes::Entry;
+
 use crate::target::form::{Form, Kind};
 use crate::target::{Destination, Set};
-use crate::{Action, Changes, Column, ColumnType, Result, Row, Schema, Storage, Value};
+use crate::{Action, Column, ColumnType, Result, Schema, Storage, Value};
 
 pub(super) const COLUMN: &str = "_tapline_spelling";
 
@@ -82,20 +82,14 @@ pub(super) fn with_hashes(
     table: &Arc<Destination>,
     send: impl FnOnce(&Set<'_>) -> Result<()>,
 ) -> Result<()> {
-    let (schema, mut changes) = (&set.table.schema, Changes::default());
-    let mut extend = |row: Row| {
+    let schema = &set.table.schema;
+    let (changes, entries) = set.rewritten(|row, changes| {
         let wider = changes.row(schema.columns.len() + 1);
         (0..row.columns()).for_each(|c| changes.set(wider, c, set.changes.get(row, c)));
         let hash = hash(schema.key.iter().map(|&c| set.changes.get(row, c)));
         changes.set(wider, schema.columns.len(), Value::Integer(hash));
         wider
-    };
-    let entries = Vec::from_iter(set.entries.iter().map(|entry| {
-        let row = extend(entry.row);
-        let moved = (entry.old != entry.row).then(|| extend(entry.old));
-        let old = moved.unwrap_or(row);
-        Entry { row, old, ..*entry }
-    }));
+    });
     send(&Set {
         table,
         changes: &changes,

@@ -3,8 +3,8 @@
 use rusqlite::{Connection, OptionalExtension, params};
 
 use crate::schema::quoted;
-pub(super) use crate::target::owner::Identity;
-use crate::target::owner::{other_format, overtaken, unreadable_position};
+pub(super) use crate::target::identity::Identity;
+use crate::target::refusal::{other_format, overtaken, unreadable_position};
 use crate::target::{Checkpoint, Claim, HeldTable, Holdings, Stand, Standing};
 use crate::{Error, ErrorKind, Result, Shape, Storage};
 

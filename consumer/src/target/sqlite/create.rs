@@ -114,14 +114,24 @@ pub(super) fn column_definition(schema: &Schema, column: &Column) -> String {
         sql += &format!(" COLLATE {collation}");
     }
     match stored(column.default, &mut String::new()) {
-        Value::Null | Value::Unchanged => {}
-        Value::Text(text) => {
-            let text = String::from_utf8_lossy(text).replace('\'', "''");
-            sql += &format!(" DEFAULT '{text}'");
-        }
-        value => sql += &format!(" DEFAULT {value}"),
+        Value::Null | Value::Unchanged => sql,
+        value => format!("{sql} DEFAULT {}", literal(value)),
     }
-    sql
+}
+
+/// A [`stored`] value, as SQLite reads it back unaltered.
+fn literal(value: Value<'_>) -> String {
+    match value {
+        Value::Text(bytes) => match str::from_utf8(bytes) {
+            Ok(text) if !text.contains('\0') => format!("'{}'", text.replace('\'', "''")),
+            _ => format!("(CAST({} AS TEXT))", Value::Blob(bytes)),
+        },
+        // A word such as `inf` would be taken for text.
+        Value::Real(f64::INFINITY) => "9e999".to_owned(),
+        Value::Real(f64::NEG_INFINITY) => "-9e999".to_owned(),
+        Value::Real(number) if number.is_nan() => "NULL".to_owned(),
+        value => value.to_string(),
+    }
 }
 
 /// A type whose affinity leaves the column's values as they are.
@@ -187,4 +197,48 @@ fn is_plain_type(declared: &str) -> bool {
         _ => declared,
     };
     PLAIN_TYPES.iter().any(|t| t.eq_ignore_ascii_case(name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::target::sqlite::values::from_sql;
+
+    #[test]
+    fn old_rows_get_the_default_of_a_new_column_exactly() {
+        let connection = rusqlite::Connection::open_in_memory().unwrap();
+        connection
+            .execute_batch("CREATE TABLE t (id); INSERT INTO t VALUES (1)")
+            .unwrap();
+        for (kind, default) in [
+            (ColumnType::Real, Value::Real(f64::INFINITY)),
+            (ColumnType::Real, Value::Real(f64::NEG_INFINITY)),
+            (ColumnType::Real, Value::Real(-1e-300)),
+            (ColumnType::Integer, Value::Integer(i64::MIN)),
+            (ColumnType::Text, Value::Text(b"it's")),
+            (ColumnType::Text, Value::Text(b"a\0b")),
+            (ColumnType::Text, Value::Text(b"caf\xe9")),
+            (ColumnType::Blob, Value::Blob(b"\0'")),
+        ] {
+            let schema = Schema::new(
+                "t",
+                vec![Column {
+                    default,
+                    ..Column::new("c", kind)
+                }],
+                Vec::new(),
+            );
+            let definition = column_definition(&schema, &schema.columns[0]);
+            connection
+                .execute(&format!("ALTER TABLE t ADD {definition}"), [])
+                .unwrap();
+            connection
+                .query_one("SELECT c FROM t", [], |row| {
+                    assert_eq!(from_sql(row.get_ref(0)?), default, "{definition}");
+                    Ok(())
+                })
+                .unwrap();
+            connection.execute("ALTER TABLE t DROP c", []).unwrap();
+        }
+    }
 }

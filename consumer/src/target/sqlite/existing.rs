@@ -7,7 +7,8 @@ use rusqlite::Connection;
 use super::create::{declared_columns, declared_type};
 use super::values::{Affinity, Guard};
 use crate::schema::quoted;
-use crate::{ColumnType, Error, ErrorKind, Result, Schema, Storage};
+use crate::target::refusal::unfit;
+use crate::{ColumnType, Error, Result, Schema, Storage};
 
 const ROWID_NAMES: [&str; 3] = ["rowid", "_rowid_", "oid"];
 
@@ -196,9 +197,6 @@ impl Existing {
     }
 
     fn misfit(&self, fault: String) -> Error {
-        let message = format!("the target's table {:?} {fault}", self.name);
-        Error::new(ErrorKind::Mismatch, message).with_next_step(
-            "alter or drop that table, or pass --replace to have it dropped and made anew",
-        )
+        unfit(&self.name, fault)
     }
 }

@@ -67,7 +67,11 @@ impl From<rusqlite::Error> for Error {
             Error::new(ErrorKind::Target, message).with_next_step(next_step)
         };
         match error.sqlite_error_code() {
-            Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => Error::new(
+            Some(
+                ErrorCode::DatabaseBusy
+                | ErrorCode::DatabaseLocked
+                | ErrorCode::FileLockingProtocolFailed,
+            ) => Error::new(
                 ErrorKind::Unavailable,
                 "another connection has locked the target",
             ),

@@ -5,8 +5,9 @@ use rusqlite::Connection;
 use super::existing::Existing;
 use super::statements::Statements;
 use super::values::{bind, from_sql, stored};
+use crate::Result;
+use crate::target::refusal::vanished;
 use crate::target::{FoundVisitor, Set};
-use crate::{Error, ErrorKind, Result};
 
 pub(super) fn find(
     connection: &Connection,
@@ -14,10 +15,8 @@ pub(super) fn find(
     visit: &mut FoundVisitor<'_>,
 ) -> Result<()> {
     let schema = &set.table.schema;
-    let existing = Existing::find(connection, &schema.name)?.ok_or_else(|| {
-        let message = format!("the target's table {:?} has vanished", schema.name);
-        Error::new(ErrorKind::Unavailable, message)
-    })?;
+    let existing =
+        Existing::find(connection, &schema.name)?.ok_or_else(|| vanished(&schema.name))?;
     let statements = Statements::new(schema, &existing.fit(schema)?);
     let mut select = connection.prepare_cached(&statements.select())?;
     let mut text = String::new();

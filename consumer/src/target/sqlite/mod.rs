@@ -26,6 +26,7 @@ use std::path::{Path, PathBuf};
 use rusqlite::{Connection, ErrorCode};
 use tapline::JournalId;
 
+use super::refusal::tables_changed;
 use super::{
     Abilities, Checkpoint, Claim, Form, Holdings, RowVisitor, Set, Setup, Target, Widened,
 };
@@ -265,8 +266,7 @@ impl Target for SqliteTarget {
 
     fn begin(&mut self) -> Result<()> {
         if self.lock()? {
-            let message = "the target's tables have changed, and are looked at again";
-            return Err(Error::new(ErrorKind::Unavailable, message));
+            return Err(tables_changed());
         }
         Ok(())
     }

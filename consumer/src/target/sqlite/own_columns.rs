@@ -50,7 +50,7 @@ impl OwnColumns {
                 Some(column) => refuse_taken(connection, claim, column)?,
                 None => {
                     let kind = if kind.is_empty() { kind } else { quoted(&kind) };
-                    let default = default.map(|sql| format!(" DEFAULT ({sql})"));
+                    let default = default.as_deref().map(default_clause);
                     own.columns
                         .push((quoted(&name), kind + &default.unwrap_or_default()));
                     in_use.push(format!("{} NOT NULL", quoted(&name)));
@@ -111,6 +111,15 @@ impl OwnColumns {
 
     fn names(&self) -> Vec<&str> {
         self.columns.iter().map(|(name, _)| name.as_str()).collect()
+    }
+}
+
+/// The catalog leaves out the parentheses of an expression. A name stands for text only without.
+fn default_clause(sql: &str) -> String {
+    let is_word = sql.chars().all(|c| c.is_alphanumeric() || c == '_');
+    match is_word || sql.starts_with(['"', '[', '`']) {
+        true => format!(" DEFAULT {sql}"),
+        false => format!(" DEFAULT ({sql})"),
     }
 }
 

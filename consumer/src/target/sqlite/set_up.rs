@@ -12,9 +12,9 @@ use super::own_columns::{OwnColumns, refuse_taken};
 use super::values::{bind, stored};
 use crate::derived::refusal_to_empty;
 use crate::schema::quoted;
-use crate::target::owner::{check_may_create, lacks_rowids, occupied};
+use crate::target::refusal::{check_may_create, check_users_rows, not_ordinary, occupied};
 use crate::target::{Alteration, Claim, Setup};
-use crate::{Create, Error, ErrorKind, Result, Schema, Storage};
+use crate::{Create, Error, ErrorKind, Result, Schema, Storage, Value};
 
 /// SQLite's limit, as most programs that will read the target are built.
 const MAX_COLUMNS: usize = 2000;
@@ -140,6 +140,15 @@ fn alter(
                 if existing.as_ref().is_some_and(|t| t.computes(&column.name)) {
                     continue;
                 }
+                if matches!(column.default, Value::Real(number) if number.is_nan()) {
+                    let message = format!(
+                        "the new column {:?} of {:?} is NaN in its old rows, which SQLite would store as NULL",
+                        column.name, schema.name
+                    );
+                    return Err(Error::new(ErrorKind::RowRejected, message).with_next_step(
+                        "leave that column out with `exclude`, or its table with --tables",
+                    ));
+                }
                 // The user has added it, so its values are not known to be the default.
                 if is_there(&column.name) {
                     refuse_taken(connection, claim, column)?;
@@ -202,9 +211,7 @@ fn judge(connection: &Connection, source_id: Option<i64>, claim: &Claim) -> Resu
         return check_may_create(schema).map(|()| Verdict::Create);
     };
     if existing.kind != "table" {
-        let message = format!("the target's {name:?} is not an ordinary table");
-        return Err(Error::new(ErrorKind::Mismatch, message)
-            .with_next_step("drop or rename it, or leave that table out with --tables"));
+        return Err(not_ordinary(name));
     }
     let owner = catalog::owner(connection, name)?;
     if let Some(refusal) = refusal_to_empty(schema, owner.as_ref().map(|it| &it.shape))
@@ -216,14 +223,10 @@ fn judge(connection: &Connection, source_id: Option<i64>, claim: &Claim) -> Resu
         _ if claim.overwrite => {}
         Some(owner) if Some(owner.source_id) == source_id => {}
         Some(owner) => return Err(occupied(name, Some(&owner.url))),
-        None if claim.adopts() && schema.hints.sqlite != Some(Storage::HiddenRowid) => {}
-        None if existing.has_rows(connection)? => {
-            return Err(match claim.adopts() {
-                true => lacks_rowids(name),
-                false => occupied(name, None),
-            });
+        None => {
+            let needs_rowids = schema.hints.sqlite == Some(Storage::HiddenRowid);
+            check_users_rows(claim, needs_rowids, || existing.has_rows(connection))?;
         }
-        None => {}
     }
     Ok(match (owner.filter(|o| o.created), existing.fit(schema)) {
         (Some(owner), Ok(_)) if owner.shape == schema.shape() && existing.name == *name => {

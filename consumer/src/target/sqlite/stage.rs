@@ -9,8 +9,8 @@ use super::existing::Existing;
 use super::unmade::Unmade;
 use super::write::TableWriter;
 use super::{Session, read, set_up};
-use crate::apply::name_row;
 use crate::schema::quoted;
+use crate::target::name_row;
 use crate::target::{Claim, Destination, Set};
 use crate::{Action, Changes, Result, Schema};
 

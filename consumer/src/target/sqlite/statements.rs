@@ -8,6 +8,7 @@
 use super::create::names;
 use super::existing::Fit;
 use crate::schema::quoted;
+use crate::target::sql::listed;
 use crate::{ColumnType, Schema};
 
 pub(super) struct Statements {
@@ -35,7 +36,7 @@ impl Statements {
         let by_rowid = fit.collations.is_empty() && schema.key.len() == 1;
         let is_rowid = |column| by_rowid && schema.key == [column];
         let assignments = (0..columns.len()).filter(|&column| !is_rowid(column));
-        let assignments = join(assignments.map(|c| format!("{0} = excluded.{0}", columns[c])));
+        let assignments = listed(assignments.map(|c| format!("{0} = excluded.{0}", columns[c])));
         let is_declared = |&c: &usize| matches!(schema.columns[c].kind, ColumnType::Declared(_));
         Self {
             table: quoted(&schema.name),
@@ -82,7 +83,7 @@ impl Statements {
     /// Sets the columns that are marked.
     pub fn update(&self, changed: &[bool]) -> String {
         let changed = (0..self.columns.len()).filter(|&column| changed[column]);
-        self.update_with(join(
+        self.update_with(listed(
             changed.map(|c| format!("{} = ?{}", self.columns[c], c + 1)),
         ))
     }
@@ -90,7 +91,7 @@ impl Statements {
     /// Sets those columns outside the key whose flag is bound to true.
     pub fn update_any(&self) -> String {
         let flags = self.update_flags();
-        self.update_with(join(self.other_columns().map(|(c, name)| {
+        self.update_with(listed(self.other_columns().map(|(c, name)| {
             let (flag, value) = (flags + c, c + 1);
             format!("{name} = CASE WHEN ?{flag} THEN ?{value} ELSE {name} END")
         })))
@@ -102,10 +103,10 @@ impl Statements {
         format!(
             "INSERT OR FAIL INTO {} AS kept ({}) VALUES {} ON CONFLICT ({}) DO UPDATE SET {}",
             self.table,
-            join(names()),
+            listed(names()),
             parameters(columns.len(), rows),
             self.columns[columns[0]],
-            join(
+            listed(
                 names()
                     .skip(1)
                     .map(|name| format!("{name} = excluded.{name}"))
@@ -169,10 +170,10 @@ impl Statements {
         format!(
             "{rowid} = (SELECT {rowid} FROM {} WHERE ({}) IS ({}) AND ({}) = ({}) LIMIT 1)",
             self.table,
-            join(self.columns.iter().map(|c| format!("{c} COLLATE BINARY"))),
-            join(parameters()),
-            join(self.columns.iter().map(|c| format!("typeof({c})"))),
-            join(parameters().map(|parameter| format!("typeof({parameter})"))),
+            listed(self.columns.iter().map(|c| format!("{c} COLLATE BINARY"))),
+            listed(parameters()),
+            listed(self.columns.iter().map(|c| format!("typeof({c})"))),
+            listed(parameters().map(|parameter| format!("typeof({parameter})"))),
         )
     }
 
@@ -189,8 +190,4 @@ impl Statements {
 
 fn parameters(columns: usize, rows: usize) -> String {
     vec![format!("({})", vec!["?"; columns].join(", ")); rows].join(", ")
-}
-
-fn join(parts: impl Iterator<Item = String>) -> String {
-    parts.collect::<Vec<_>>().join(", ")
 }

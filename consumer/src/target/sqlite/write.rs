@@ -11,6 +11,7 @@ use super::swap::Parked;
 use super::update::Updater;
 use super::values::{Guard, bind, stored};
 use crate::changes::Entry;
+use crate::target::refusal::{no_such_row, too_many_rows, vanished};
 use crate::target::{Destination, Set};
 use crate::{Action, Changes, Error, ErrorKind, Result, Row, Value};
 
@@ -44,10 +45,8 @@ impl TableWriter {
     pub fn new(connection: &Connection, table: &Arc<Destination>) -> Result<Self> {
         let staged = (table.stage.as_ref()).map(|stage| stage::schema(&table.schema, stage));
         let schema = staged.as_ref().unwrap_or(&table.schema);
-        let existing = Existing::find(connection, &schema.name)?.ok_or_else(|| {
-            let message = format!("the target's table {:?} has vanished", schema.name);
-            Error::new(ErrorKind::Unavailable, message)
-        })?;
+        let existing =
+            Existing::find(connection, &schema.name)?.ok_or_else(|| vanished(&schema.name))?;
         let written = existing.written_columns(schema);
         let table = &match &written {
             None => Arc::clone(table),
@@ -81,8 +80,7 @@ impl TableWriter {
         let Some(written) = &self.written else {
             return self.write_all_columns(connection, set);
         };
-        let mut changes = Changes::default();
-        let mut narrow = |row: Row| {
+        let (changes, entries) = set.rewritten(|row, changes| {
             let narrow = changes.row(written.len());
             for (to, &from) in (0..)
                 .zip(written)
@@ -91,17 +89,8 @@ impl TableWriter {
                 changes.set(narrow, to, set.changes.get(row, from));
             }
             narrow
-        };
-        let entries = set.entries.iter().map(|entry| {
-            let row = narrow(entry.row);
-            let old = if entry.old == entry.row {
-                row
-            } else {
-                narrow(entry.old)
-            };
-            Entry { row, old, ..*entry }
         });
-        let (entries, table): (Vec<_>, _) = (entries.collect(), Arc::clone(&self.binder.table));
+        let table = Arc::clone(&self.binder.table);
         let set = Set {
             table: &table,
             changes: &changes,
@@ -311,14 +300,8 @@ pub(super) fn ready<'a, 'c>(
 #[inline]
 pub(super) fn check_count(rows: usize, must_exist: bool) -> Result<()> {
     match rows {
-        0 if must_exist => Err(Error::new(
-            ErrorKind::RowMissing,
-            "the target has no such row",
-        )),
+        0 if must_exist => Err(no_such_row()),
         0 | 1 => Ok(()),
-        _ => Err(Error::new(
-            ErrorKind::RowRejected,
-            format!("the target has {rows} such rows"),
-        )),
+        _ => Err(too_many_rows(rows as u64)),
     }
 }

@@ -250,7 +250,11 @@ fn a_table_may_have_hundreds_of_text_columns() {
         .collect();
     rig.source
         .commit(&format!("UPDATE t SET {}", long.join(", ")));
-    rig.fails(&[RowRejected], &["Row size", "id = 1"]);
+    let error = rig.fails(&[RowRejected], &["Row size", "id = 1"]);
+    assert!(
+        error.next_step().unwrap().contains("`exclude`"),
+        "{error:?}"
+    );
 }
 
 #[test]
@@ -420,4 +424,19 @@ fn a_key_gives_way_to_the_rowid_and_comes_back() {
         rig.target.lines("SELECT * FROM t ORDER BY k"),
         ["a|1", "b|2"]
     );
+}
+
+#[test]
+fn names_and_values_stay_what_they_are_where_values_are_written_out() {
+    let rig = rig(r#"CREATE TABLE t (id TEXT PRIMARY KEY, "a`?" TEXT, "?;" TEXT)"#);
+    rig.once();
+    for sql in [
+        r"INSERT INTO t VALUES ('\', '''); DROP TABLE t; --', '?`'), ('''', char(0, 26, 10), '\''')",
+        r#"UPDATE t SET "a`?" = "?;" || id, id = id || '\'"#,
+        r"DELETE FROM t WHERE id = '\\'",
+    ] {
+        rig.source.commit(sql);
+        rig.catch_up();
+        rig.assert_equal(&["t"]);
+    }
 }

@@ -71,7 +71,7 @@ fn a_deferrable_unique_constraint_allows_a_swap_and_no_duplicate() {
     rig.source
         .utility("s", [(1, image![1, 1]), (2, image![2, 1])]);
     (rig.target).execute("CREATE TABLE s(id integer PRIMARY KEY, p integer UNIQUE DEFERRABLE)");
-    rig.fails(&[RowRejected], &["\"s\"", "held twice"]);
+    rig.fails(&[RowRejected], &["\"s\"", "two rows collide"]);
     rig.source.put("s", 2, image![2, 2]);
     rig.once();
     let swap = rig.source.begin().put("s", 1, image![1, 2]);
@@ -79,4 +79,42 @@ fn a_deferrable_unique_constraint_allows_a_swap_and_no_duplicate() {
     rig.source.put("s", 3, image![3, 1]);
     rig.fails(&[RowRejected], &["\"s\"", "id = 3", "transaction at"]);
     assert_eq!(rig.target.lines("TABLE s ORDER BY id"), ["1|2", "2|1"]);
+}
+
+#[test]
+fn deferrable_exclusions_and_nulls_that_are_not_distinct_are_checked_too() {
+    let near = "EXCLUDE USING gist (int4range(p, p + 2) WITH &&) WHERE (p > 0)";
+    let (null, three) = (image![3, tapline::Value::Null], image![3, 9]);
+    for (constraint, collider) in [(near, three), ("UNIQUE NULLS NOT DISTINCT (p)", null)] {
+        let rig = Rig::with_host(Postgres);
+        let version = rig.target.client().number("SHOW server_version_num");
+        if constraint != near && version < 150_000 {
+            return println!("SKIPPED: NULLs are always distinct before PostgreSQL 15");
+        }
+        rig.source.define("s", &["id INTEGER", "p INTEGER"], 1);
+        let others = [
+            (4, image![4, -1]),
+            (5, image![5, -2]),
+            (6, image![6, tapline::Value::Null]),
+        ];
+        rig.source.utility(
+            "s",
+            [(1, image![1, 1]), (2, image![2, 10])]
+                .into_iter()
+                .chain(others),
+        );
+        rig.target.execute(&format!(
+            "CREATE TABLE s(id integer PRIMARY KEY, p integer, {constraint} DEFERRABLE)"
+        ));
+        rig.once();
+        let swap = rig.source.begin().put("s", 1, image![1, 10]);
+        swap.put("s", 2, image![2, 1]).commit();
+        rig.source.put("s", 3, collider);
+        rig.fails(&[RowRejected], &["two rows collide", "id = 3"]);
+        assert_eq!(
+            rig.target
+                .lines("SELECT p FROM s WHERE id <= 3 ORDER BY id"),
+            ["10", "1"]
+        );
+    }
 }

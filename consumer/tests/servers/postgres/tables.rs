@@ -400,3 +400,41 @@ fn updates_of_any_mix_of_columns_leave_the_others_alone() {
         rig.wait_until_equal(&mut running, &["t"]);
     }
 }
+
+#[test]
+fn a_row_of_over_a_thousand_columns_is_updated_in_sets_until_it_outgrows_its_page() {
+    let columns: String = (0..1100).map(|n| format!(", c{n} INTEGER")).collect();
+    let rig = Rig::new(
+        Postgres,
+        &format!(
+            "CREATE TABLE t (id INTEGER PRIMARY KEY, s TEXT{columns}); CREATE INDEX i ON t (s); INSERT INTO t (id) VALUES (1), (2)"
+        ),
+    );
+    let set = |id: u32, columns: std::ops::Range<u32>| {
+        let all = Vec::from_iter(columns.map(|n| format!("c{n} = 1"))).join(", ");
+        rig.source
+            .commit(&format!("UPDATE t SET {all} WHERE id = {id}"));
+    };
+    rig.once();
+    set(1, 0..550);
+    set(2, 550..1100);
+    rig.catch_up();
+    rig.assert_equal(&["t"]);
+    // After a refusal, each would have been committed by itself.
+    assert_eq!(
+        rig.target.lines("SELECT count(DISTINCT xmin::text) FROM t"),
+        ["1"]
+    );
+
+    set(1, 550..1100);
+    let error = rig.fails(&[RowRejected], &["row is too big", "id = 1"]);
+    assert!(
+        error.next_step().unwrap().contains("`exclude`"),
+        "{error:?}"
+    );
+    assert_eq!(
+        rig.target
+            .lines("SELECT count(*) FROM pg_indexes WHERE tablename = 't'"),
+        ["2"]
+    );
+}

@@ -383,3 +383,17 @@ fn a_stop_ends_a_comparison_and_mends_nothing() {
     );
     assert!(ended.is_err() && rig.target.lines("SELECT id FROM item").is_empty());
 }
+
+#[test]
+fn the_last_byte_of_a_long_value_counts() {
+    let rig = Rig::new(Kind::Sqlite, ITEMS);
+    rig.source
+        .commit("UPDATE item SET name = hex(zeroblob(50000)) || id");
+    rig.once();
+    assert_proved(&check(&rig, &comparing()));
+    rig.target
+        .execute("UPDATE item SET name = hex(zeroblob(50000)) || 1");
+    let report = check(&rig, &repairing());
+    assert_eq!(named(&report), lines(["item: different id = 2: name"]));
+    rig.assert_equal(&["item"]);
+}

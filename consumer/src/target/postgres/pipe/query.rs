@@ -10,7 +10,7 @@ use crate::Result;
 use crate::target::postgres::fault::Subject;
 use crate::target::postgres::parameter::{Parameter, Text, texts};
 use crate::target::postgres::prepared::Call;
-use crate::target::server::tables_changed;
+use crate::target::refusal::tables_changed;
 
 impl Pipe {
     /// Waits for a request of its own, after all others.

@@ -19,7 +19,9 @@ const DATE: u8 = 8;
 const TIME: u8 = 9;
 const TIMESTAMP: u8 = 10;
 /// Comes before a value that the target's column cannot hold, which therefore equals none there.
-pub(super) const MISFIT: u8 = 11;
+pub(crate) const MISFIT: u8 = 11;
+/// Comes before a hash that stands for a value. Such bytes are never decoded.
+pub(crate) const ABRIDGED: u8 = 12;
 
 /// Appends a value. Integers sort as their bytes do, so that keys are listed in their order.
 #[inline(always)]
