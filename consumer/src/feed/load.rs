@@ -196,11 +196,13 @@ impl Feed<'_> {
             }
             let (_resume, resumed) = oneshot::channel();
             let (_, answer) = self.loads.meetings.remove(due);
+            self.progress.meter.set_paused_for_load(true);
             drop(answer.send(Pause {
                 checkpoint,
                 _resume,
             }));
             let _ = resumed.blocking_recv();
+            self.progress.meter.set_paused_for_load(false);
         }
     }
 

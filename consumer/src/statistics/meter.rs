@@ -122,6 +122,10 @@ impl Meter {
         std::mem::take(&mut self.lock().most_events_in_flight)
     }
 
+    pub fn set_paused_for_load(&self, is_paused: bool) {
+        self.lock().pulse.is_paused_for_load = is_paused;
+    }
+
     pub fn set_pressed(&self, is_pressed: bool) {
         self.lock().is_pressed = is_pressed;
     }

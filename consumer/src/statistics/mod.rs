@@ -184,6 +184,8 @@ pub struct Pulse {
     pub is_connected: bool,
     /// Whether a loader is waiting for the target.
     pub is_at_target: bool,
+    /// Whether the stream has paused, so that a load can commit at its position.
+    pub is_paused_for_load: bool,
     /// Whether the target has failed, and has taken nothing since.
     pub has_target_failed: bool,
 }

@@ -204,7 +204,7 @@ impl QueueWatch {
         reading.stuck = if blocked > Some(patience) {
             Some(Stage::Commit)
         } else if running > seconds(patience) && self.moved.elapsed() > patience {
-            Some(self.stage(consumer, &reports))
+            Some(self.stage(consumer))
         } else {
             host.unread.is_some_and(stands).then_some(Stage::Capture)
         };
@@ -293,9 +293,11 @@ impl QueueWatch {
         (reading, running)
     }
 
-    fn stage(&self, consumer: &Consumer, reports: &[TableReport]) -> Stage {
+    fn stage(&self, consumer: &Consumer) -> Stage {
         use tapline_consumer::Stage as End;
         match consumer.progress.link() {
+            // Meanwhile a sync of the target waits for the load's lock.
+            _ if self.pulse.is_paused_for_load => Stage::Load,
             _ if self.pulse.is_at_target => Stage::Target,
             Link::Waiting {
                 stage: End::Target, ..
@@ -305,7 +307,6 @@ impl QueueWatch {
             } if !self.pulse.is_connected => Stage::Source,
             _ if self.pulse.has_target_failed => Stage::Target,
             _ if !self.pulse.is_connected => Stage::Connect,
-            _ if reports.iter().any(|it| it.phase == Phase::Loading) => Stage::Load,
             _ => Stage::Read,
         }
     }

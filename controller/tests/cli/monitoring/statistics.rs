@@ -187,3 +187,35 @@ fn changes_that_wait_for_a_load_are_lag_but_no_ground_for_a_throttle() {
     controller.wait_until(|it| it["state"] == "Replicating" && figures(it)["lag"]["rows"] == 0);
     assert_eq!(target.value("SELECT count(*) FROM b"), "4");
 }
+
+#[test]
+fn a_load_whose_commit_hangs_is_stuck_at_load() {
+    let (scratch, target) = (
+        Scratch::captured(TWO_TABLES),
+        tapline_testbed::postgres().database(),
+    );
+    let config = config("sqlite:shop.db", QUICK).replace("sqlite:copy.db", &target.url());
+    let mut controller = Controller::start(&scratch, &config);
+    controller.wait_for("Replicating");
+    target.execute(
+        "CREATE TABLE gate AS SELECT;
+         CREATE FUNCTION linger() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             WHILE EXISTS (SELECT FROM public.gate) LOOP PERFORM pg_sleep(0.02); END LOOP;
+             RETURN NULL;
+         END $$;
+         CREATE CONSTRAINT TRIGGER linger AFTER INSERT ON b INITIALLY DEFERRED
+             FOR EACH ROW EXECUTE FUNCTION linger();
+         ALTER TABLE b ENABLE ALWAYS TRIGGER linger",
+    );
+    scratch.tapline("reload all b --no-wait").succeeded();
+    let lingering = "SELECT count(*) FROM pg_stat_activity
+                     WHERE datname = current_database() AND wait_event = 'PgSleep'";
+    tapline_testbed::wait_until("the load commits", || target.value(lingering) == "1");
+    scratch.write("INSERT INTO a VALUES (2, 0)");
+    controller.wait_until(|it| {
+        figures(it)["stuck"] == "load" && has_alert(it, "WARNING", "stuck at load")
+    });
+    target.execute("DELETE FROM gate");
+    controller.wait_until(|it| it["well"] == true && figures(it)["lag"]["rows"] == 0);
+    assert_eq!(target.value("SELECT count(*) FROM a"), "2");
+}
