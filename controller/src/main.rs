@@ -44,7 +44,7 @@ Exit status: 0 done; 1 `status`, `verify` or `journal check` found a fault; 2 an
 
 Examples:
   tapline demo
-  sqlite3 shop.db '.load ./libtapline_sqlite' 'SELECT tapline_enable()'
+  sqlite3 shop.db '.load libtapline_sqlite' 'SELECT tapline_enable()'
   tapline replicate sqlite:shop.db sqlite:copy.db
   tapline verify sqlite:shop.db sqlite:copy.db";
 

@@ -321,7 +321,7 @@ fn explain(path: &Path, error: tapline_sqlite::Error) -> Error {
     let shown = path.display();
     let enable = || {
         format!(
-            "sqlite3 {} '.load ./libtapline_sqlite' 'SELECT tapline_enable()'; from then on \
+            "sqlite3 {} '.load libtapline_sqlite' 'SELECT tapline_enable()'; from then on \
              every program that writes to the database must load that extension",
             crate::shell_word(path.display())
         )

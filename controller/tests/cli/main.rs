@@ -13,6 +13,7 @@ mod from_postgres;
 mod history;
 mod journal_commands;
 mod libpq;
+mod manual;
 mod migrations;
 mod misfits;
 mod monitoring;

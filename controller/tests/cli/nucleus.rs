@@ -1,9 +1,9 @@
-//! The life of an Adabas-style host: the reference nucleus, and the guide's example.
+//! The life of an Adabas-style host, played by the reference nucleus.
 
 use std::fs;
 
 use crate::support::{
-    COPY, Events, Nucleus, Process, Ran, Replication, Scratch, Target, assert_mentions, linked,
+    COPY, Events, Nucleus, Process, Ran, Replication, Scratch, Target, assert_mentions,
 };
 
 const SALARIES: &str = "SELECT group_concat(salary - 50000, ' ') FROM (SELECT * FROM employees_income WHERE occurrence = 1 ORDER BY isn)";
@@ -198,28 +198,4 @@ fn an_initial_state_waits_for_a_nucleus_that_has_died() {
     replication.0.wait_for_output("caught_up");
     replication.stop();
     assert_equal(&scratch, nucleus);
-}
-
-#[test]
-fn the_guides_example_is_short_and_works() {
-    let guide = include_str!("../../../docs/hosts.md");
-    let example = guide
-        .split("```c\n")
-        .nth(1)
-        .unwrap()
-        .split("```")
-        .next()
-        .unwrap();
-    assert!(example.lines().count() < 40);
-    let scratch = Scratch::new();
-    fs::write(scratch.path("host.c"), example).unwrap();
-    let host = linked("guide", scratch.path("host.c"));
-    Process::run(&mut scratch.command(host), "").succeeded();
-    scratch
-        .tapline("replicate journal:journal sqlite:copy.db --once")
-        .succeeded();
-    assert_eq!(
-        scratch.plain_sql(COPY, "SELECT * FROM staff; SELECT * FROM staff_AC"),
-        "1|ADA|4200\n1|1|ENG\n1|2|FRE"
-    );
 }

@@ -19,12 +19,23 @@ fn members(value: &Value, found: &mut BTreeSet<String>) {
     }
 }
 
-/// The names in the manual's section on the JSON, from its first table on.
+/// The names in the manual's tables of the statistics and of the JSON.
 fn promised_members() -> BTreeSet<String> {
-    let manual = include_str!("../../../../docs/status.md");
-    let section = manual.split_once("| Member of |").unwrap().1;
-    let quoted = section.split_once("\n## ").unwrap().0.split('`');
-    let names = quoted.skip(1).step_by(2).filter(|it| !it.contains('['));
+    let manual = include_str!("../../../../docs/monitoring.md");
+    let section = |start| {
+        manual
+            .split_once(start)
+            .unwrap()
+            .1
+            .split_once("\n## ")
+            .unwrap()
+            .0
+    };
+    let sections = ["| Per consumer and per loader |", "| Member of |"].map(section);
+    let quoted = sections
+        .iter()
+        .flat_map(|it| it.split('`').skip(1).step_by(2));
+    let names = quoted.filter(|it| !it.contains('['));
     names.map(str::to_owned).collect()
 }
 
