@@ -379,10 +379,10 @@ impl Changes {
     #[inline]
     pub(crate) fn take_since(&mut self, mark: Mark, taken: &mut Vec<Entry>) {
         taken.clear();
-        taken.extend(self.entries[mark.entries..].iter().map(|&entry| Entry {
-            table: entry.table - self.first_table,
-            ..entry
-        }));
+        for &entry in &self.entries[mark.entries..] {
+            let table = entry.table - self.first_table;
+            taken.push(Entry { table, ..entry });
+        }
         self.entries.truncate(mark.entries);
     }
 

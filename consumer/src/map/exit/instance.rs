@@ -1,7 +1,8 @@
 //! An exit as it is open for one thread: its state, its transaction, and the count of its work.
 
+use std::cell::RefCell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use tapline::exit::{TAPLINE_EXIT_DROP, TAPLINE_EXIT_KEEP};
@@ -41,7 +42,13 @@ impl ExitWork {
     }
 }
 
-pub(super) struct Instance(Mutex<State>);
+thread_local! {
+    /// Kept by their thread, since a lock would cost more than a quick call.
+    static STATES: RefCell<Vec<(Weak<Instance>, State)>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Keeps an exit open for a thread. Its decoders share one.
+pub(super) struct Instance(Arc<Library>);
 
 pub(super) struct State {
     library: Arc<Library>,
@@ -62,40 +69,82 @@ pub(crate) struct Boundaries(Arc<Instance>);
 
 impl Boundaries {
     pub(in crate::map) fn of(library: &Arc<Library>) -> Option<Self> {
-        Some(Self(library.instance())).filter(|_| library.functions.wants_transactions())
+        Some(Self(Instance::of(library))).filter(|_| library.functions.wants_transactions())
     }
 
     /// The exit hears of it with its first change, if it has one.
     #[inline]
     pub fn begin(&self, transaction: &Transaction<'_>) {
-        let mut state = self.0.state();
-        state.give_up();
-        state.coming = Some((transaction.position, transaction.commit_time));
-        transaction.user.clone_into(&mut state.user);
+        self.0.with_state(|state| {
+            state.give_up();
+            state.coming = Some((transaction.position, transaction.commit_time));
+            transaction.user.clone_into(&mut state.user);
+        });
     }
 
     #[inline]
     pub fn end(&self) -> Result<()> {
-        let state = &mut *self.0.state();
-        state.coming = None;
-        if std::mem::take(&mut state.is_in_transaction) {
-            let answer = state.timed(Opened::on_end)?;
-            state.check(answer, || "at the end of a transaction".into())?;
-        }
-        Ok(())
+        self.0.with_state(|state| {
+            state.coming = None;
+            if std::mem::take(&mut state.is_in_transaction) {
+                let answer = state.timed(Opened::on_end)?;
+                state.check(answer, || "at the end of a transaction".into())?;
+            }
+            Ok(())
+        })
     }
 }
 
 impl Drop for Boundaries {
     fn drop(&mut self) {
-        self.0.state().give_up();
+        self.0.with_state(State::give_up);
     }
 }
 
 impl Instance {
-    pub fn new(library: Arc<Library>) -> Self {
-        Self(Mutex::new(State {
-            library,
+    /// That of the calling thread.
+    #[cold]
+    pub fn of(library: &Arc<Library>) -> Arc<Self> {
+        let open = STATES.with_borrow(|states| {
+            let mut own = states
+                .iter()
+                .filter(|it| Arc::ptr_eq(&it.1.library, library));
+            own.find_map(|(instance, _)| instance.upgrade())
+        });
+        open.unwrap_or_else(|| {
+            let instance = Arc::new(Self(Arc::clone(library)));
+            instance.with_state(|_| ());
+            instance
+        })
+    }
+
+    #[inline(always)]
+    pub fn with_state<T>(self: &Arc<Self>, work: impl FnOnce(&mut State) -> T) -> T {
+        STATES.with_borrow_mut(|states| {
+            let found = states
+                .iter()
+                .position(|it| it.0.as_ptr() == Arc::as_ptr(self));
+            let place = found.unwrap_or_else(|| {
+                states.push((Arc::downgrade(self), State::new(&self.0)));
+                states.len() - 1
+            });
+            work(&mut states[place].1)
+        })
+    }
+}
+
+/// Closes the exit. A state that it has on another thread is closed with that thread at the latest.
+impl Drop for Instance {
+    fn drop(&mut self) {
+        let _ = STATES.try_with(|states| states.borrow_mut().retain(|it| it.0.strong_count() > 0));
+    }
+}
+
+impl State {
+    #[cold]
+    fn new(library: &Arc<Library>) -> Self {
+        Self {
+            library: Arc::clone(library),
             opened: None,
             coming: None,
             user: String::new(),
@@ -103,16 +152,9 @@ impl Instance {
             calls: None,
             stride: 1,
             untimed: 0,
-        }))
+        }
     }
 
-    #[inline]
-    pub fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl State {
     /// Whether the exit keeps the change.
     #[inline]
     pub fn on_change(&mut self, table: &Described, call: &mut Call<'_>) -> Result<bool> {

@@ -1,11 +1,10 @@
 //! An exit's library, loaded and found to be of this ABI.
 
 use std::ffi::CString;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
-use std::thread::ThreadId;
+use std::sync::{Arc, OnceLock};
 
 use super::ffi::{Functions, Opened};
-use super::instance::{ExitWork, Instance};
+use super::instance::ExitWork;
 use crate::{Error, ErrorKind, Result, UserExit};
 
 #[derive(Debug)]
@@ -13,7 +12,6 @@ pub(in crate::map) struct Library {
     pub(super) name: String,
     pub(super) functions: Arc<Functions>,
     argument: CString,
-    instances: Mutex<Vec<(ThreadId, Weak<Instance>)>>,
     pub(super) work: OnceLock<Arc<ExitWork>>,
 }
 
@@ -39,7 +37,6 @@ impl Library {
             argument: argument.map_err(|_| refusal("its argument has a zero byte".into()))?,
             name,
             functions: Arc::new(functions),
-            instances: Mutex::default(),
             work: OnceLock::new(),
         };
         library.open().map(drop).map(|()| Arc::new(library))
@@ -54,23 +51,5 @@ impl Library {
 
     pub fn count_in(&self, work: Arc<ExitWork>) {
         self.work.get_or_init(|| work);
-    }
-
-    /// The one that the calling thread's decoders share.
-    #[cold]
-    pub(super) fn instance(self: &Arc<Self>) -> Arc<Instance> {
-        let mut instances = self
-            .instances
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        instances.retain(|(_, instance)| instance.strong_count() > 0);
-        let thread = std::thread::current().id();
-        let own = instances.iter().find(|(owner, _)| *owner == thread);
-        own.and_then(|(_, instance)| instance.upgrade())
-            .unwrap_or_else(|| {
-                let instance = Arc::new(Instance::new(Arc::clone(self)));
-                instances.push((thread, Arc::downgrade(&instance)));
-                instance
-            })
     }
 }

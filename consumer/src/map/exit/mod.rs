@@ -59,8 +59,10 @@ impl Exited {
         record.decode(&mut *self.inner, out)?;
         out.take_since(mark, &mut self.rows);
         self.scratch.next_record();
-        let instance = self.instance.get_or_insert_with(|| self.library.instance());
-        let (mut state, schemas) = (instance.state(), self.inner.schemas());
+        let instance = self
+            .instance
+            .get_or_insert_with(|| Instance::of(&self.library));
+        let schemas = self.inner.schemas();
         for entry in &self.rows {
             let table = entry.table as usize;
             let schema = &schemas[table];
@@ -69,7 +71,7 @@ impl Exited {
                 continue;
             }
             let mut call = Call::new(record, entry, schema, self.is_whole, &mut self.scratch, out);
-            if state.on_change(&self.tables[table], &mut call)? {
+            if instance.with_state(|state| state.on_change(&self.tables[table], &mut call))? {
                 call.keep();
             }
         }
