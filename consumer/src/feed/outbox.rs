@@ -266,8 +266,11 @@ impl Outbox {
             let (changes, sets) = (self.batch.planned.len(), self.batch.steps.len());
             let is_spread = sets > SMALL_SET && changes < sets * SMALL_SET;
             let is_scattered = self.batch.in_old_ranges > changes / 2;
+            // A change table's rows are wide, so few of them would share a commit.
+            let is_history =
+                (self.batch.writes()).all(|it| it.table.schema.hints.role.only_grows());
             self.factor = 1;
-            if self.may_grow && (is_scattered || is_spread) {
+            if self.may_grow && (is_scattered || is_spread || is_history && changes > 0) {
                 self.factor = SCATTERED_FACTOR;
                 // Each batch has a statement for every table.
                 self.divisor = if is_spread { 1 } else { self.divisor };
