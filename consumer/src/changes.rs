@@ -1,9 +1,12 @@
 //! Decoded changes, in an arena that is filled and emptied without allocating.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Date, Decimal, Schema, Time, Value};
 
 /// What is done with a row.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Action {
     /// Adds a row that must be absent.
     Insert,

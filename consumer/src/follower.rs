@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use tapline::{Change, Position, Table};
 
 use crate::decode::Wishes;
-use crate::derived::whole_decoder;
 use crate::journal::{Journal, Reader, Subscription};
 use crate::source::Source;
 use crate::stream::{RowChange, RowStream, Stamp};
@@ -224,7 +223,7 @@ impl Tables {
                 namespaces: true,
                 ..Wishes::default()
             };
-            let decoder = whole_decoder(&self.mapper, definition, wishes)?;
+            let decoder = self.mapper.whole_decoder(definition, wishes)?;
             let schemas = (self.next_id..).zip(decoder.schemas());
             let tables = Vec::from_iter(schemas.map(|(id, it)| EventTable::new(id, it, 0)));
             self.next_id += tables.len();

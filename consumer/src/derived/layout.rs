@@ -1,7 +1,6 @@
 //! The columns that a derived table has beside the source's.
 
 use super::{Derivation, Role};
-use crate::decode::{Decoder, Wishes};
 use crate::{
     Column, ColumnType, Create, Error, ErrorKind, Hints, Index, Request, Result, Schema, Storage,
 };
@@ -108,32 +107,5 @@ pub(super) fn own_key(schema: &Schema) -> Option<usize> {
         } => Some(schema.columns.len() - 1),
         Role::Derived { .. } => Some(0),
         _ => None,
-    }
-}
-
-/// The decoder whose state tables give derived tables their columns.
-///
-/// Those have a SQLite table's hidden rowid only where nothing else identifies a row.
-pub(crate) fn whole_decoder(
-    mapper: &crate::Mapper,
-    table: &tapline::Table,
-    wishes: Wishes,
-) -> Result<Box<dyn Decoder>> {
-    let decoder = |rowid| {
-        let whole = true;
-        mapper.decoder(
-            table,
-            Wishes {
-                rowid,
-                whole,
-                ..wishes
-            },
-        )
-    };
-    let with_rowid = decoder(true)?;
-    let has_other_key = |schema: &Schema| schema.without_rowid().is_some_and(|s| !s.key.is_empty());
-    match with_rowid.schemas().iter().all(has_other_key) {
-        true => decoder(false),
-        false => Ok(with_rowid),
     }
 }

@@ -18,10 +18,10 @@ pub(crate) use change_table::{
 };
 pub(crate) use fit::{alias, fit};
 pub(crate) use hand_over::HandOver;
-pub(crate) use layout::{derived_schema, marks_schema, whole_decoder};
+pub(crate) use layout::{derived_schema, marks_schema};
 pub(crate) use notes::{Notes, is_loaded, last_key};
 pub(crate) use queue::queue_change;
 pub use role::{Derivation, Role};
 pub(crate) use role::{
-    derives_from, is_declared_a_queue, mark, may_derive, refusal_to_empty, state_name, strategies,
+    is_declared_a_queue, mark, may_derive, refusal_to_empty, state_name, strategies,
 };

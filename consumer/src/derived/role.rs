@@ -4,9 +4,7 @@ use serde::{Deserialize, Serialize};
 use tapline::Table;
 
 use crate::shape::ColumnPart;
-use crate::{
-    Error, ErrorKind, Kind, Mapper, Request, Result, Schema, Shape, Strategy, TableMapping,
-};
+use crate::{Error, ErrorKind, Kind, Request, Result, Schema, Shape, Strategy, TableMapping};
 
 /// So much of a table's name is kept in that of its state table, which every target must take.
 const KEPT_NAME_BYTES: usize = 32;
@@ -86,16 +84,6 @@ pub(crate) fn may_derive(request: &Request) -> bool {
 pub(crate) fn strategies(request: &Request) -> impl Iterator<Item = Strategy> {
     let own = request.mappings.iter().filter_map(|it| it.strategy);
     own.chain([request.strategy])
-}
-
-/// Whether a request makes a derived table of a source table. An error shows when that is decoded.
-pub(crate) fn derives_from(mapper: &Mapper, table: &Table) -> bool {
-    let decoder = mapper.decoder(table, Default::default());
-    decoder.is_ok_and(|it| {
-        it.schemas()
-            .iter()
-            .any(|schema| !schema.hints.role.is_mirror())
-    })
 }
 
 /// The refusal to empty a table that has rows, if it is derived or is to be. No option lifts it.

@@ -182,7 +182,7 @@ impl Tables {
             let served = &self.requests[request];
             if !served.is_retired
                 && served.mapper.includes(table)
-                && (served.twin_of.is_none() || crate::derived::derives_from(&served.mapper, table))
+                && (served.twin_of.is_none() || served.mapper.derives_from(table))
             {
                 self.follow(request, Some(source));
             }

@@ -23,7 +23,7 @@ use tapline::Table;
 use crate::decode::{self, Decoder, Wishes};
 use crate::selection::Selection;
 use crate::target::HeldTable;
-use crate::{Error, ErrorKind, Progress, Request, Result};
+use crate::{Error, ErrorKind, Progress, Request, Result, Schema};
 use exit::Library;
 pub(crate) use exit::{Boundaries, ExitWork};
 use fan::Fan;
@@ -177,7 +177,31 @@ impl Mapper {
         self.decoder_as_held(table, wishes, &[])
     }
 
-    /// The same for tables that a target holds. It decides for each whether a hidden rowid stays.
+    /// The decoder that gives change tables, queues and events their whole rows.
+    ///
+    /// Those have a SQLite table's hidden rowid only where nothing else identifies a row.
+    pub(crate) fn whole_decoder(
+        &self,
+        table: &Table,
+        mut wishes: Wishes,
+    ) -> Result<Box<dyn Decoder>> {
+        (wishes.whole, wishes.rowid) = (true, true);
+        let with_rowid = self.decoder(table, wishes)?;
+        let has_other_key = |it: &Schema| it.without_rowid().is_some_and(|it| !it.key.is_empty());
+        wishes.rowid = !with_rowid.schemas().iter().all(has_other_key);
+        match wishes.rowid {
+            true => Ok(with_rowid),
+            false => self.decoder(table, wishes),
+        }
+    }
+
+    /// Whether it makes a derived table of a source table. An error shows when that is decoded.
+    pub(crate) fn derives_from(&self, table: &Table) -> bool {
+        let decoder = self.decoder(table, Wishes::default());
+        decoder.is_ok_and(|it| !it.schemas().iter().all(|it| it.hints.role.is_mirror()))
+    }
+
+    /// [`Self::decoder`] for tables that a target holds. It decides for each whether a hidden rowid stays.
     pub(crate) fn decoder_as_held(
         &self,
         table: &Table,

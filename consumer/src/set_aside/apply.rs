@@ -26,7 +26,7 @@ impl Applying<'_> {
         while let Some((name, change)) = reader.next(self.target.sql()?)? {
             let &table = self.by_name.get(&name).ok_or_else(|| not_fed(&name))?;
             let (old, row) = change.rows(&self.tables[table].schema, &mut changes)?;
-            changes.append(table as u32, change.action.into(), old, row);
+            changes.append(table as u32, change.action, old, row);
             if changes.size_bytes() >= BATCH_BYTES {
                 self.write(&mut changes)?;
             }

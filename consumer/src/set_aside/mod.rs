@@ -10,7 +10,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::decode::wishes_of;
-use crate::derived::{derived_schema, whole_decoder};
+use crate::derived::derived_schema;
 use crate::source::Source;
 use crate::target::{Destination, Holdings, Target};
 use crate::{Error, ErrorKind, Mapper, Request, Result, Schema, SourceUrl, Stop, TargetUrl};
@@ -187,7 +187,7 @@ impl Shelf {
         for request in &self.requests {
             let mapper = Mapper::new(request)?;
             for table in definitions.iter().filter(|table| mapper.includes(table)) {
-                let whole = whole_decoder(&mapper, table, abilities.into())?;
+                let whole = mapper.whole_decoder(table, abilities.into())?;
                 schemas.extend(
                     whole
                         .schemas()

@@ -11,23 +11,10 @@ type StoredRow = BTreeMap<String, Option<Stored>>;
 
 #[derive(Deserialize, Serialize)]
 pub(super) struct StoredChange {
-    pub action: StoredAction,
+    pub action: Action,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub before: Option<StoredRow>,
     pub row: StoredRow,
-}
-
-#[derive(Clone, Copy, Deserialize, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum StoredAction {
-    Insert,
-    Update,
-    Delete,
-    Upsert,
-    UpdateIfPresent,
-    DeleteIfPresent,
-    DeleteAbove(u8),
-    Truncate,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -69,7 +56,7 @@ impl StoredChange {
                 .collect()
         };
         Self {
-            action: action.into(),
+            action,
             before: before.map(stored),
             row: stored(row),
         }
@@ -95,7 +82,7 @@ impl StoredChange {
         };
         let row = read(&self.row)?;
         let old = self.before.as_ref().map_or(Ok(row), &mut read)?;
-        let is_new = matches!(self.action, StoredAction::Insert | StoredAction::Upsert);
+        let is_new = matches!(self.action, Action::Insert | Action::Upsert);
         for (index, column) in schema.columns.iter().enumerate().filter(|_| is_new) {
             match (out.get(row, index), column.default) {
                 (Value::Unchanged, Value::Unchanged) => return Err(outdated(schema)),
@@ -171,36 +158,6 @@ impl Stored {
         };
         out.set(row, column, value);
         Some(())
-    }
-}
-
-impl From<Action> for StoredAction {
-    fn from(action: Action) -> Self {
-        match action {
-            Action::Insert => Self::Insert,
-            Action::Update => Self::Update,
-            Action::Delete => Self::Delete,
-            Action::Upsert => Self::Upsert,
-            Action::UpdateIfPresent => Self::UpdateIfPresent,
-            Action::DeleteIfPresent => Self::DeleteIfPresent,
-            Action::DeleteAbove(depth) => Self::DeleteAbove(depth),
-            Action::Truncate => Self::Truncate,
-        }
-    }
-}
-
-impl From<StoredAction> for Action {
-    fn from(action: StoredAction) -> Self {
-        match action {
-            StoredAction::Insert => Self::Insert,
-            StoredAction::Update => Self::Update,
-            StoredAction::Delete => Self::Delete,
-            StoredAction::Upsert => Self::Upsert,
-            StoredAction::UpdateIfPresent => Self::UpdateIfPresent,
-            StoredAction::DeleteIfPresent => Self::DeleteIfPresent,
-            StoredAction::DeleteAbove(depth) => Self::DeleteAbove(depth),
-            StoredAction::Truncate => Self::Truncate,
-        }
     }
 }
 

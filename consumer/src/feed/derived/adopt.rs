@@ -7,7 +7,7 @@ use tapline::Table;
 use super::{Output, Version};
 use crate::changes::Wanted;
 use crate::decode::Decoder;
-use crate::derived::{derived_schema, fit, strategies, whole_decoder};
+use crate::derived::{derived_schema, fit, strategies};
 use crate::feed::Feed;
 use crate::feed::tables::State;
 use crate::stream::RowStream;
@@ -124,7 +124,10 @@ impl Feed<'_> {
         may_rename: bool,
     ) -> Result<Fitted> {
         let abilities = self.session.abilities;
-        let decoder = whole_decoder(self.tables.mapper(twin), definition, abilities.into())?;
+        let decoder = self
+            .tables
+            .mapper(twin)
+            .whole_decoder(definition, abilities.into())?;
         let derived = |state| derived_schema(state, self.tables.mapper(twin).request());
         let mut schemas = Vec::from_iter(decoder.schemas().iter().map(derived));
         let mut setups = Vec::new();

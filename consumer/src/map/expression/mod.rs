@@ -12,6 +12,7 @@ mod function;
 mod input;
 mod number;
 mod parse;
+mod signature;
 mod text;
 mod type_name;
 
