@@ -14,9 +14,14 @@ from pathlib import Path
 EXTENSION, FOLDER = sys.argv[1], Path(sys.argv[2])
 TABLES, COLUMNS = int(sys.argv[3]), int(sys.argv[4])
 NAMES = [f"column_{number}" for number in range(1, COLUMNS)]
-VALUES = [(number * 7919, "awaiting stock", number / 8)[number % 3] for number in range(1, COLUMNS)]
+VALUES = [
+    (number * 7919, "awaiting stock", number / 8)[number % 3]
+    for number in range(1, COLUMNS)
+]
 TYPES = ("INTEGER", "TEXT", "REAL")
-DECLARED = ", ".join(f"{name} {TYPES[number % 3]}" for number, name in enumerate(NAMES, 1))
+DECLARED = ", ".join(
+    f"{name} {TYPES[number % 3]}" for number, name in enumerate(NAMES, 1)
+)
 INSERT = f"({', '.join(NAMES)}) VALUES({', '.join('?' * len(NAMES))})"
 ROUNDS = 5
 COMMITS = 100
@@ -31,7 +36,9 @@ class Uncaptured:
         self.db.execute("PRAGMA journal_mode = WAL")
         self.db.execute("BEGIN")
         for table in range(TABLES):
-            self.db.execute(f"CREATE TABLE t{table}(id INTEGER PRIMARY KEY, {DECLARED})")
+            self.db.execute(
+                f"CREATE TABLE t{table}(id INTEGER PRIMARY KEY, {DECLARED})"
+            )
         self.db.execute("COMMIT")
 
     def open(self):
@@ -57,7 +64,9 @@ class Uncaptured:
         for _ in range(COMMITS):
             table = next(self.counter) % TABLES
             self.db.execute("BEGIN")
-            self.db.executemany(f"INSERT INTO t{table}{INSERT}", [VALUES] * ROWS_PER_COMMIT)
+            self.db.executemany(
+                f"INSERT INTO t{table}{INSERT}", [VALUES] * ROWS_PER_COMMIT
+            )
             self.db.execute("COMMIT")
 
     def alter(self):
@@ -92,8 +101,15 @@ class Tapline(Uncaptured):
 class Shadow(Uncaptured):
     def watch(self, table):
         self.db.execute(f"CREATE TABLE IF NOT EXISTS shadow(id, {DECLARED})")
-        for event, sides in [("INSERT", ["new"]), ("UPDATE", ["old", "new"]), ("DELETE", ["old"])]:
-            rows = ", ".join(f"({side}.id, {side}." + f", {side}.".join(NAMES) + ")" for side in sides)
+        for event, sides in [
+            ("INSERT", ["new"]),
+            ("UPDATE", ["old", "new"]),
+            ("DELETE", ["old"]),
+        ]:
+            rows = ", ".join(
+                f"({side}.id, {side}." + f", {side}.".join(NAMES) + ")"
+                for side in sides
+            )
             self.db.execute(
                 f"CREATE TRIGGER {table}_{event} AFTER {event} ON {table} BEGIN INSERT INTO shadow VALUES {rows}; END"
             )
@@ -110,8 +126,15 @@ def main():
     steps = [("enable", 1, 1), ("connect", ROUNDS, 1), ("commit", ROUNDS, COMMITS)]
     steps += [("alter", ROUNDS, 1), ("create", ROUNDS, 1), ("vacuum", 1, 1)]
     for step, rounds, items in steps:
-        times = [[timed(getattr(subject, step)) for subject in subjects] for _ in range(rounds)]
-        print(step, *(statistics.median(own) / items for own in zip(*times, strict=True)), flush=True)
+        times = [
+            [timed(getattr(subject, step)) for subject in subjects]
+            for _ in range(rounds)
+        ]
+        print(
+            step,
+            *(statistics.median(own) / items for own in zip(*times, strict=True)),
+            flush=True,
+        )
 
 
 main()

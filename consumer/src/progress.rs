@@ -75,7 +75,7 @@ pub enum Reason {
     NewJournal,
     /// Its columns or its key have changed.
     Redefined,
-    /// The host says that it changed behind capture.
+    /// The host asks for it: the table is new, was rebuilt, or changed behind capture.
     Requested,
     /// The source has rewritten it.
     Rewritten,
@@ -266,7 +266,7 @@ impl Display for Reason {
             Self::LostPlace => "the journal no longer holds the target's position",
             Self::NewJournal => "the journal was deleted or replaced",
             Self::Redefined => "its definition has changed",
-            Self::Requested => "it changed behind capture",
+            Self::Requested => "its host has asked for that, as after a rebuild or a utility",
             Self::Rewritten => "the source has rewritten it",
             Self::Incomplete => "an update left out a large value that its mapping needs",
             Self::Partitions => "a partition was attached, detached, dropped or truncated",

@@ -17,12 +17,37 @@ use crate::sys::os;
 use crate::{Definition, ErrorKind, Layout, Result, Table};
 
 const CURRENT: &str = "current";
+/// So many definitions are written at once, each through a descriptor of its own.
+const BATCH: usize = 16;
 
 impl Journal {
     /// Puts a definition on disk, unless it is there.
     pub fn store(&self, table: &Table) -> Result<Definition> {
         self.core.check_process()?;
         Ok(table.definition(self.core.store(&table.to_bytes()?)?))
+    }
+
+    /// The same for many, which share their waits for the disk.
+    pub fn store_all(&self, tables: &[Table]) -> Result<Vec<Definition>> {
+        let (core, mut definitions) = (&self.core, Vec::new());
+        core.check_process()?;
+        for batch in tables.chunks(BATCH) {
+            let stored = batch
+                .iter()
+                .map(Table::to_bytes)
+                .collect::<Result<Vec<_>>>()?;
+            let files = stored
+                .iter()
+                .map(|bytes| (core.definition_path(first_id(bytes)), &bytes[..]));
+            let new = Vec::from_iter(files.filter(|(path, _)| !path.exists()));
+            if !new.is_empty() {
+                core.write_definitions(&new)?;
+            }
+            for (table, bytes) in batch.iter().zip(&stored) {
+                definitions.push(table.definition(core.store(bytes)?));
+            }
+        }
+        Ok(definitions)
     }
 
     /// Makes a definition current in a transaction of its own, unless it is.
@@ -66,6 +91,10 @@ impl Journal {
         tables.sort_by_key(|table| table.number);
         Ok(tables)
     }
+}
+
+fn first_id(stored: &[u8]) -> u32 {
+    u32::from_le_bytes(*stored.last_chunk().expect("it ends in a checksum"))
 }
 
 fn read(path: &Path) -> Result<Option<(Table, Vec<u8>)>> {
@@ -117,11 +146,11 @@ impl Core {
     /// The id is the stored form's checksum, or the next that no other definition has.
     fn store(&self, bytes: &[u8]) -> Result<u32> {
         let unsynced = &self.control.live.rare.definitions_unsynced;
-        let mut id = u32::from_le_bytes(*bytes.last_chunk().expect("it ends in a checksum"));
+        let mut id = first_id(bytes);
         loop {
             let path = self.definition_path(id);
             match if_found(fs::read(&path)).during("read", &path)? {
-                None => self.write_definition(&path, bytes)?,
+                None => self.write_definitions(&[(path, bytes)])?,
                 Some(stored) if stored != bytes && Table::from_bytes(&stored).is_none() => {
                     if_found(fs::remove_file(&path)).during("replace", &path)?;
                 }
@@ -135,21 +164,30 @@ impl Core {
         }
     }
 
-    fn write_definition(&self, path: &Path, bytes: &[u8]) -> Result<()> {
+    fn write_definitions(&self, files: &[(PathBuf, &[u8])]) -> Result<()> {
         let (count, unsynced) = (
             &self.control.lasting.definitions,
             &self.control.live.rare.definitions_unsynced,
         );
-        if count.get() >= MAX_TABLES {
+        if count.get().saturating_add(files.len() as u64) > MAX_TABLES {
             fail!(Limit, "the journal has {MAX_TABLES} table definitions");
         }
-        let mut draft = self.draft()?;
-        os::check_file_size(bytes.len() as u64)
-            .and_then(|()| draft.file.write_all(bytes))
-            .and_then(|()| draft.file.sync_all())
-            .during("write", path)?;
+        let mut drafts = Vec::new();
+        for (path, bytes) in files {
+            let mut draft = self.draft()?;
+            os::check_file_size(bytes.len() as u64)
+                .and_then(|()| draft.file.write_all(bytes))
+                .during("write", path)?;
+            os::start_writeback(&draft.file);
+            drafts.push((draft, path));
+        }
+        for (draft, path) in &drafts {
+            draft.file.sync_all().during("write", path)?;
+        }
         unsynced.fetch_add(1, SeqCst);
-        count.0.fetch_add(draft.publish(path)?.into(), Relaxed);
+        for (draft, path) in &drafts {
+            count.0.fetch_add(draft.publish(path)?.into(), Relaxed);
+        }
         self.sync_names(&self.catalog())?;
         unsynced.fetch_sub(1, SeqCst);
         Ok(())

@@ -26,6 +26,12 @@ pub fn allocate(file: &File, length: u64) -> io::Result<()> {
     })
 }
 
+/// Only for speed: the sync that follows reports whatever fails.
+pub fn start_writeback(file: &File) {
+    // SAFETY: The descriptor is open.
+    unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+}
+
 /// The process's limit on the size of a file.
 pub fn max_file_size() -> u64 {
     let mut limit = libc::rlimit {

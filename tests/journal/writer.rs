@@ -223,3 +223,14 @@ fn a_frame_gives_back_all_that_was_put_in() {
         prop_assert!(matches!(reader.next().unwrap(), Some(Event::End(_))));
     });
 }
+
+#[test]
+fn many_definitions_are_stored_at_once_as_each_is_alone() {
+    let (together, apart) = (Scratch::new(), Scratch::new());
+    // One is there already, and one comes twice.
+    let tables = Vec::from_iter([7].into_iter().chain(1..40).map(raw_table));
+    let alone = Vec::from_iter(tables.iter().map(|it| apart.journal.store(it).unwrap()));
+    assert_eq!(together.journal.store_all(&tables).unwrap(), alone);
+    let files = |it: &Scratch| it.journal.dir().join("tables").read_dir().unwrap().count();
+    assert_eq!(files(&together), files(&apart));
+}

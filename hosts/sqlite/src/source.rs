@@ -151,8 +151,8 @@ impl Source {
         let Link {
             journal, writer, ..
         } = self.link.as_mut().expect("joined");
-        let mut reload = |table| writer.reload(journal.store(table)?);
-        Ok(tables.iter().try_for_each(&mut reload)?)
+        let mut definitions = journal.store_all(tables)?.into_iter();
+        Ok(definitions.try_for_each(|table| writer.reload(table))?)
     }
 
     #[cold]

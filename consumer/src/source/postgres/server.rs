@@ -282,8 +282,9 @@ impl Server {
             }
             _ => {
                 "run tapline as the server's user. Or add this user to the server's group, run \
-                 install -d -o postgres -g postgres -m 770 /var/lib/tapline, put tapline.directory \
-                 = '/var/lib/tapline' in postgresql.conf, and restart the server"
+                 install -d -o postgres -g postgres -m 770 /var/lib/tapline-postgres, put \
+                 tapline.directory = '/var/lib/tapline-postgres' in postgresql.conf, and restart \
+                 the server"
             }
         })
     }
