@@ -95,9 +95,11 @@ fuzz:
 	for target in frames fdt; do cargo fuzz run --sanitizer none $$target -- -max_total_time=300 || exit; done
 
 soak: all $(RELEASE)/nucleus
-	cargo run --locked --release --manifest-path benches/Cargo.toml --features soak --example soak -- $(MINUTES)
+	@scripts/install-packages test
+	$(WITH_TOOLS) cargo run --locked --release --manifest-path benches/Cargo.toml --features soak --example soak -- $(MINUTES)
 
 bench: all $(RELEASE)/nucleus
+	@scripts/install-packages test
 	scripts/bench $(ONLY)
 
 lint:
