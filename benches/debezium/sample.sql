@@ -12,3 +12,5 @@ ALTER TABLE memo REPLICA IDENTITY FULL;
 INSERT INTO memo VALUES (3, 0, 'short');
 UPDATE memo SET n = 1;
 DELETE FROM memo;
+TRUNCATE memo;
+INSERT INTO memo VALUES (4, 0, 'one'), (5, 0, 'another');
