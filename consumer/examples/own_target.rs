@@ -29,12 +29,21 @@ impl Sink for RowCounts {
     }
 
     fn write(&mut self, event: &ChangeEvent<'_>) -> Result<()> {
-        let rows = self.rows.entry(event.table.name.clone()).or_default();
+        let name = match &event.table.namespace {
+            Some(schema) => format!("{schema}.{}", event.table.name),
+            None => event.table.name.clone(),
+        };
+        let rows = self.rows.entry(name).or_default();
         match event.operation {
             Operation::Load | Operation::Insert => *rows += 1,
             Operation::Delete => *rows -= 1,
             Operation::Reload | Operation::Truncate | Operation::Drop => *rows = 0,
-            Operation::Update | Operation::DeleteAbove | Operation::Gap => {}
+            // A reload follows a gap.
+            Operation::Update | Operation::Gap => {}
+            Operation::DeleteAbove => {
+                let message = "the source does not say how many rows are gone";
+                return Err(Error::new(ErrorKind::Target, message));
+            }
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ use std::os::unix::fs::{DirEntryExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
+use rustix::fs::{XattrFlags, fgetxattr, fsetxattr};
 use serde::{Deserialize, Serialize};
 
 use super::Outlet;
@@ -19,6 +20,8 @@ use crate::{Error, ErrorKind, Result};
 const STATE_SUFFIX: &str = ".state";
 /// A file is known by its last so many bytes, so that it may be copied together with its state.
 const CHECKED_BYTES: u64 = 4096;
+/// The file's attribute with its last settled length, by which an older state is told from a crash.
+const SETTLED: &str = "user.tapline.settled";
 
 pub(super) struct EventFile {
     path: PathBuf,
@@ -65,6 +68,13 @@ impl Bookmark {
         let is_ours = |(&found, &ours): (&u8, &u8)| found == ours || found == 0;
         Ok(checksum(file, self.length)? == self.checksum
             && next.iter().zip(LINE_START).all(is_ours))
+    }
+
+    /// Whether a file has events beyond it that the journal may no longer have.
+    fn is_outdated(&self, file: &File) -> io::Result<bool> {
+        let (mut settled, beyond) = ([0; 8], self.length + 1..=file.metadata()?.len());
+        let is_known = fgetxattr(file, SETTLED, &mut settled) == Ok(settled.len());
+        Ok(is_known && beyond.contains(&u64::from_le_bytes(settled)))
     }
 
     fn cut(&self, file: &File) -> io::Result<()> {
@@ -118,21 +128,24 @@ impl EventFile {
         self.open.as_mut().expect("`resume` is called first")
     }
 
-    /// Takes a file back to its bookmark, unless it is not the one that the bookmark is of.
-    fn take_back(&self, file: &File, bookmark: Option<Bookmark>) -> io::Result<bool> {
+    /// Takes a file back to its bookmark, or gives the reason not to.
+    fn take_back(&self, file: &File, bookmark: Option<Bookmark>) -> io::Result<Result<()>> {
         let found = file.metadata()?;
         let Some(bookmark) = bookmark else {
-            return Ok(found.len() == 0);
+            return Ok((found.len() == 0)
+                .then_some(())
+                .ok_or_else(|| self.not_ours()));
         };
         let is_same = Identity::of(&found) == bookmark.identity;
         if found.len() == 0 && !is_same {
-            return self.finish_rotated(&bookmark).map(|()| true);
+            return self.finish_rotated(&bookmark).map(Ok);
         }
-        let fits = (is_same || bookmark.length > 0) && bookmark.fits(file)?;
-        if fits {
-            bookmark.cut(file)?;
+        if !is_same && bookmark.length == 0 || !bookmark.fits(file)? {
+            return Ok(Err(self.tampered_with()));
+        } else if bookmark.is_outdated(file)? {
+            return Ok(Err(self.state_is_older()));
         }
-        Ok(fits)
+        bookmark.cut(file).map(Ok)
     }
 
     /// Cuts off what a crash has left in the file that has got another name.
@@ -143,7 +156,12 @@ impl EventFile {
                 && Identity::of(&entry.metadata()?) == bookmark.identity
             {
                 let file = File::options().read(true).write(true).open(entry.path())?;
-                if bookmark.fits(&file)? {
+                if bookmark.is_outdated(&file)? {
+                    let (state, file) = (self.state_path(), entry.path());
+                    let (state, file) = (state.display(), file.display());
+                    log::warn!("{state} is older than {file}, whose last events may come again");
+                    return Ok(());
+                } else if bookmark.fits(&file)? {
                     return bookmark.cut(&file);
                 }
             }
@@ -177,6 +195,15 @@ impl EventFile {
              or starts with the initial state if you remove {} too",
             self.state_path().display()
         ))
+    }
+
+    fn state_is_older(&self) -> Error {
+        let (state, path) = (self.state_path(), self.path.display());
+        let message = format!("{} is older than the events in {path}", state.display());
+        Error::new(ErrorKind::Target, message).with_next_step(
+            "put the newer state back. Or move the events away: a new file then goes on from the \
+             older state, with repeats or a gap",
+        )
     }
 
     /// The next `resume` finds out what has happened.
@@ -230,10 +257,6 @@ impl Outlet for EventFile {
 
     fn resume(&mut self, bookmark: Option<&str>) -> Result<()> {
         self.open = None;
-        let refusal = match bookmark {
-            Some(_) => self.tampered_with(),
-            None => self.not_ours(),
-        };
         let bookmark = bookmark.map(serde_json::from_str).transpose();
         let bookmark = bookmark.map_err(|_| crate::counters::unknown_format("_tapline_sink"))?;
         let failure = |error| self.failure(error);
@@ -248,9 +271,7 @@ impl Outlet for EventFile {
                     .with_next_step("stop that one first, or choose another target")
             }
         })?;
-        if !self.take_back(&file, bookmark).map_err(failure)? {
-            return Err(refusal);
-        }
+        self.take_back(&file, bookmark).map_err(failure)??;
         let folder = File::open(self.folder());
         (folder.and_then(|folder| folder.sync_all())).map_err(failure)?;
         let found = file.metadata().map_err(failure)?;
@@ -286,6 +307,14 @@ impl Outlet for EventFile {
             Ok(Some(bookmark)) => Ok(serde_json::to_string(&bookmark).expect("only numbers")),
             Ok(None) => Err(self.look_again()),
             Err(error) => Err(self.failure(error)),
+        }
+    }
+
+    /// Where the file system has no attributes, nothing else depends on this one.
+    fn settle(&mut self) {
+        if let Some(open) = &self.open {
+            let length = open.committed.to_le_bytes();
+            let _ = fsetxattr(&open.file, SETTLED, &length, XattrFlags::empty());
         }
     }
 

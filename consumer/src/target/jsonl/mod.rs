@@ -24,6 +24,7 @@ trait Outlet: Send + 'static {
     fn resume(&mut self, bookmark: Option<&str>) -> Result<()>;
     fn append(&mut self, lines: &[u8]) -> Result<()>;
     fn commit(&mut self) -> Result<String>;
+    fn settle(&mut self) {}
     fn abandon(&mut self) {}
 }
 
@@ -92,6 +93,10 @@ impl<O: Outlet> Sink for JsonLines<O> {
     fn commit(&mut self) -> Result<String> {
         self.flush()?;
         self.outlet.commit()
+    }
+
+    fn settle(&mut self) {
+        self.outlet.settle();
     }
 
     fn abandon(&mut self) {

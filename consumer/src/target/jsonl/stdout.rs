@@ -46,7 +46,13 @@ impl Outlet for StandardOutput {
         Ok(folder.join(format!("stdout-{:016x}.state", hasher.finish())))
     }
 
-    fn resume(&mut self, _bookmark: Option<&str>) -> Result<()> {
+    fn resume(&mut self, bookmark: Option<&str>) -> Result<()> {
+        if bookmark.is_none() {
+            log::warn!(
+                "from now on the journal keeps every change for jsonl:-, and holds the source up \
+                 once it is full. When you are done: tapline journal forget SOURCE jsonl:-"
+            );
+        }
         let descriptor = io::stdout().as_fd().try_clone_to_owned();
         self.0 = Some(descriptor.map_err(failure)?.into());
         Ok(())

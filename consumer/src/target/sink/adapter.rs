@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use tapline::JournalId;
 
-use super::Sink;
 use super::unfold::{Unfolder, typed};
+use super::{Sink, streams};
 use crate::target::sql::{Field, Sql};
 use crate::target::sqlite::SqliteTarget;
 use crate::target::{Abilities, Checkpoint, Claim, Form, FoundVisitor, Holdings, RowVisitor};
@@ -70,6 +70,7 @@ impl SinkTarget {
         let sql = self.state().sql()?;
         let columns = [("source", Field::Name), ("bookmark", Field::Text)];
         sql.create(TABLE, &columns, 1)?;
+        streams::create(sql)?;
         let select = format!("SELECT source, bookmark FROM {TABLE}");
         let bookmark = match sql.query(&select, &[])?.pop() {
             Some(row) if row[0] != sql.source() => {
@@ -84,7 +85,9 @@ impl SinkTarget {
         self.store_bookmark()?;
         self.state().commit_stage()?;
         // The sink may have begun a new file, which no older bookmark fits.
-        self.state().make_durable()
+        self.state().make_durable()?;
+        self.sink().settle();
+        Ok(())
     }
 
     fn store_bookmark(&mut self) -> Result<()> {
@@ -93,6 +96,13 @@ impl SinkTarget {
         let sql = self.state().sql()?;
         let replace = format!("REPLACE INTO {TABLE} VALUES (?, ?)");
         sql.execute(&replace, &[&sql.source(), &bookmark]).map(drop)
+    }
+
+    fn with_streams(&mut self, mut holdings: Holdings) -> Result<Holdings> {
+        if holdings.checkpoint.is_some() {
+            holdings.tables.extend(streams::held(self.state().sql()?)?);
+        }
+        Ok(holdings)
     }
 
     fn refuse_mirror(&self, schema: &Schema) -> Result<()> {
@@ -125,7 +135,6 @@ macro_rules! forward {
 impl Target for SinkTarget {
     forward! {
         fn flush() -> ();
-        fn make_durable() -> ();
         fn widen() -> Vec<Widened>;
         fn stage(claim: &Claim, shared: bool) -> String;
         fn fill(set: &Set<'_>) -> ();
@@ -162,19 +171,23 @@ impl Target for SinkTarget {
         self.state = None;
         let path = self.sink().state_file(source)?;
         let state = SqliteTarget::new(&path, &self.stop)?;
-        self.state.insert(state).open(source, journal)
+        let holdings = self.state.insert(state).open(source, journal)?;
+        self.with_streams(holdings)
     }
 
     fn check(&mut self, claims: &[Claim], all: &[Schema]) -> Result<()> {
         all.iter().try_for_each(|it| self.refuse_mirror(it))?;
-        self.state().check(claims, all)
+        let loaded = claims
+            .iter()
+            .filter(|it| !it.schema.hints.role.is_derived());
+        self.state().check(&Vec::from_iter(loaded.cloned()), all)
     }
 
     fn take_over(&mut self) -> Result<Holdings> {
         let holdings = self.state().take_over()?;
         self.resume().inspect_err(|_| self.state().rollback())?;
         (self.unfolder, self.has_written, self.is_ahead) = Default::default();
-        Ok(holdings)
+        self.with_streams(holdings)
     }
 
     fn begin(&mut self) -> Result<()> {
@@ -191,7 +204,8 @@ impl Target for SinkTarget {
         {
             self.unfolder.unseen.insert(claim.schema.name.clone());
         }
-        self.state().set_up(setup)
+        let rest = streams::set_up(self.state().sql()?, setup)?;
+        rest.map_or(Ok(()), |setup| self.state().set_up(&setup))
     }
 
     fn write(&mut self, set: &Set<'_>) -> Result<()> {
@@ -211,6 +225,14 @@ impl Target for SinkTarget {
         self.state().commit(from, to)?;
         self.has_written = false;
         self.unfolder.unseen.clear();
+        Ok(())
+    }
+
+    fn make_durable(&mut self) -> Result<()> {
+        self.state().make_durable()?;
+        if !self.has_written && !self.is_ahead {
+            self.sink().settle();
+        }
         Ok(())
     }
 

@@ -5,6 +5,7 @@
 //! of the change tables go to the sink instead, which commits just before that file does.
 
 mod adapter;
+mod streams;
 mod unfold;
 
 use std::path::PathBuf;
@@ -40,6 +41,10 @@ pub trait Sink: Send + 'static {
     fn resume(&mut self, _bookmark: Option<&str>) -> Result<()> {
         Ok(())
     }
+
+    /// Is told that the last bookmark is on disk, and that the journal may drop the events before it.
+    /// An older one can then only come from a state file that was put back. It need not act.
+    fn settle(&mut self) {}
 
     /// Is told that the events since the last commit will come again, as at a stop. It need not act.
     fn abandon(&mut self) {}
