@@ -116,11 +116,12 @@ impl Journal {
         }
     }
 
-    /// Whether it keeps anything for the consumer of this name.
+    /// Whether it keeps anything for the consumer of this name. As [`Gauge::measure`], it is for
+    /// figures, and does not wait for a relay that has fallen silent.
     pub fn has_place(&self, name: &str) -> Result<bool> {
         match &self.0 {
             Local(journal) => Ok(journal.has_place(name)),
-            Remote(journal) => Ok(journal.place_of(name)?.is_some()),
+            Remote(journal) => journal.has_place(name),
         }
     }
 
@@ -197,12 +198,18 @@ impl Reader {
         }
     }
 
-    /// Makes `None` mean that all up to `settled`, before which nothing is undecided, has been read.
-    /// Otherwise it may only mean that a relay's next message has yet to come.
-    pub fn count_on(&mut self, settled: Position) {
+    /// Reads no further than `limit`, before which nothing may be undecided. `None` means that all up
+    /// to there has been read, however slow a relay is. The reader is then of no further use.
+    #[inline]
+    pub fn next_until(&mut self, limit: Position) -> Result<Option<Event<'_>>> {
         if let Remote(reader) = &mut self.0 {
-            reader.count_on(settled);
+            reader.count_on(limit);
         }
+        Ok(self.next()?.filter(|event| match event {
+            Event::Begin(transaction) => transaction.position <= limit,
+            Event::Gap(gap) => gap.position <= limit,
+            Event::Change(_) | Event::End(_) => true,
+        }))
     }
 
     /// The last frame that has been passed.

@@ -20,6 +20,7 @@ mod home;
 mod host;
 mod mysql;
 mod nats;
+mod nats_operator;
 mod postgres;
 mod proxy;
 mod server;

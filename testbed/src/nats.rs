@@ -6,7 +6,7 @@ use std::process::{Child, Command};
 
 use crate::home::Home;
 use crate::server::signal;
-use crate::{Certificates, run, tls, wait_until};
+use crate::{Certificates, nats_operator, run, tls, wait_until};
 
 const LOOPBACK: &str = "127.0.0.1";
 
@@ -30,12 +30,17 @@ impl Broker {
     pub fn with_tls(settings: &str) -> (Broker, Certificates) {
         let home = Home::new("KILL");
         let certificates = tls::make(&home);
-        let tls =
-            "cert_file: server.crt, key_file: server.key, ca_file: authority.crt, verify: true";
-        let mut broker =
-            Broker::install(home, LOOPBACK, &[], &format!("tls {{ {tls} }}\n{settings}"));
+        let settings = tls_settings(&home) + settings;
+        let mut broker = Broker::install(home, LOOPBACK, &[], &settings);
         broker.restart();
         (broker, certificates)
+    }
+
+    /// One whose users log in with JWTs. Also gives the text of a `.creds` file, for a user with these
+    /// limits on the account's storage and on a message.
+    pub fn with_operator(storage_bytes: u64, message_bytes: u64) -> (Broker, String) {
+        let (settings, credentials) = nats_operator::make(storage_bytes, message_bytes);
+        (Broker::start(&settings), credentials)
     }
 
     fn install(home: Home, address: &str, launcher: &[String], settings: &str) -> Broker {
@@ -67,13 +72,11 @@ impl Broker {
 
     /// Starts it, having killed it if it runs.
     pub fn restart(&mut self) {
-        let program = std::env::var("NATS_SERVER").unwrap_or("/usr/sbin/nats-server".into());
         self.kill();
         let starts = |broker: &Broker| broker.log().matches("Server is ready").count();
-        let (before, command) = (
-            starts(self),
-            [&program, "--config", "nats.conf"].map(String::from),
-        );
+        let program = std::env::var("NATS_SERVER").unwrap_or("/usr/sbin/nats-server".into());
+        let command = [&program, "--config", "nats.conf"].map(String::from);
+        let before = starts(self);
         self.process = Some(
             self.home
                 .spawn(&[&self.launcher[..], &command].concat(), &[]),
@@ -122,6 +125,13 @@ impl Broker {
     }
 }
 
+fn tls_settings(home: &Home) -> String {
+    let [certificate, key, authority] =
+        ["server.crt", "server.key", "authority.crt"].map(|name| home.path(name));
+    let files = format!("cert_file: {certificate:?}, key_file: {key:?}, ca_file: {authority:?}");
+    format!("tls {{ {files}, verify: true, timeout: 60 }}\n")
+}
+
 impl Drop for Broker {
     fn drop(&mut self) {
         self.kill();
@@ -132,24 +142,40 @@ impl Drop for Broker {
 pub struct Cluster {
     pub brokers: [Broker; 3],
     _route_claims: [(u16, UnixListener); 3],
+    _certificates: Option<Home>,
 }
 
 impl Cluster {
     /// They take clients at `address`, and are run through `launcher`, which may enter a namespace.
     pub fn start(address: &str, launcher: &[String]) -> Cluster {
+        Self::configured(address, launcher, "")
+    }
+
+    /// On loopback, logging all that their clients say. With TLS they are as [`Broker::with_tls`].
+    pub fn traced(with_tls: bool) -> (Cluster, Option<Certificates>) {
+        let home = with_tls.then(|| Home::of_caller("KILL"));
+        let certificates = home.as_ref().map(tls::make);
+        let settings = home.as_ref().map(tls_settings).unwrap_or_default() + "trace: true";
+        let mut cluster = Self::configured(LOOPBACK, &[], &settings);
+        cluster._certificates = home;
+        (cluster, certificates)
+    }
+
+    fn configured(address: &str, launcher: &[String], more: &str) -> Cluster {
         let claims = [(); 3].map(|()| Home::another_port());
         let routes = claims
             .each_ref()
             .map(|(port, _)| format!("nats://{LOOPBACK}:{port}"));
         let mut brokers = claims.each_ref().map(|(port, _)| {
             let cluster = format!("name: three, listen: \"{LOOPBACK}:{port}\", routes: {routes:?}");
-            let settings = format!("server_name: n{port}\ncluster {{ {cluster} }}");
+            let settings = format!("server_name: n{port}\ncluster {{ {cluster} }}\n{more}");
             Broker::install(Home::of_caller("KILL"), address, launcher, &settings)
         });
         brokers.iter_mut().for_each(Broker::restart);
         Cluster {
             brokers,
             _route_claims: claims,
+            _certificates: None,
         }
     }
 

@@ -126,18 +126,17 @@ impl Feed<'_> {
             }
             Err(error) => return Err(error),
         };
-        reader.count_on(limit);
         let last = self.records_read + SLICE;
         loop {
-            let event = reader.next().map_err(|error| match error.kind() {
-                // The next session finds which tables have lost their place.
-                ErrorKind::Lost => crate::Error::new(ErrorKind::Unavailable, error.to_string()),
-                _ => error,
-            })?;
+            let event = reader
+                .next_until(limit)
+                .map_err(|error| match error.kind() {
+                    // The next session finds which tables have lost their place.
+                    ErrorKind::Lost => crate::Error::new(ErrorKind::Unavailable, error.to_string()),
+                    _ => error,
+                })?;
             let mut has_changes = false;
             match event {
-                Some(tapline::Event::Begin(it)) if it.position > limit => break,
-                Some(tapline::Event::Gap(it)) if it.position > limit => break,
                 None => break,
                 Some(tapline::Event::Begin(transaction)) => {
                     self.begin_transaction(&transaction)?;

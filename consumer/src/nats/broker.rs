@@ -1,6 +1,7 @@
 //! Connections to NATS. Once one is lost, all that rests on it fails and is begun again.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -23,8 +24,16 @@ pub(super) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
         .expect("a thread can be started")
 });
 
-/// The servers that each URL's cluster has told of, which take over when the URL's own are down.
-static DISCOVERED: Mutex<BTreeMap<String, Vec<String>>> = Mutex::new(BTreeMap::new());
+/// By URL.
+static DISCOVERED: Mutex<BTreeMap<String, Discovered>> = Mutex::new(BTreeMap::new());
+
+/// The servers that a cluster has told of, which take over when the URL's own are down.
+#[derive(Clone)]
+struct Discovered {
+    servers: Vec<String>,
+    /// Whether it has told of them over TLS.
+    has_tls: bool,
+}
 
 /// The first failure of some work. Clones share it.
 #[derive(Clone, Default)]
@@ -63,25 +72,34 @@ pub(super) async fn connect(url: &NatsUrl, fuse: &Fuse) -> Result<Client> {
         Err(error) => {
             let refusal = refusal(url, &error);
             let known = lock(&DISCOVERED).get(&name).cloned();
-            let known =
-                known.filter(|it| !it.is_empty() && refusal.kind() == ErrorKind::Unavailable);
-            let Some(known) = known else {
+            let known = known
+                .filter(|it| !it.servers.is_empty() && refusal.kind() == ErrorKind::Unavailable);
+            let Some(Discovered { servers, has_tls }) = known else {
                 return Err(refusal);
             };
+            let mut options = options(url, fuse).await?.require_tls(has_tls);
             // Servers announce their addresses, which their certificates seldom name.
-            let mut options = options(url, fuse).await?;
-            if known
-                .iter()
-                .all(|it| it.parse::<std::net::SocketAddr>().is_ok())
-            {
+            if has_tls && servers.iter().all(|it| it.parse::<SocketAddr>().is_ok()) {
                 let (host, _port) = url.servers[0].rsplit_once(':').expect("each has its port");
                 options = options.tls_server_name(host.trim_matches(['[', ']']));
             }
-            options.connect(known).await.map_err(|_| refusal)?
+            options.connect(servers).await.map_err(|_| refusal)?
         }
     };
-    lock(&DISCOVERED).insert(name, client.server_info().connect_urls);
+    let server = client.server_info();
+    let discovered = Discovered {
+        has_tls: server.tls_required || requires_tls(url),
+        servers: server.connect_urls,
+    };
+    lock(&DISCOVERED).insert(name, discovered);
     Ok(client)
+}
+
+fn requires_tls(url: &NatsUrl) -> bool {
+    let names_a_file = ["tlsca", "tlscert"]
+        .iter()
+        .any(|it| url.option(it).is_some());
+    url.has_tls_scheme || names_a_file || url.option("tlsfirst").is_some_and(|it| it == "true")
 }
 
 async fn options(url: &NatsUrl, fuse: &Fuse) -> Result<ConnectOptions> {
@@ -109,7 +127,15 @@ async fn login(url: &NatsUrl) -> Result<ConnectOptions> {
         let message = format!("cannot use the {option} file of {url}: {cause}");
         Error::new(ErrorKind::Invalid, message).with_next_step("give the path of such a file")
     };
-    let mut options = ConnectOptions::new().require_tls(url.requires_tls);
+    let mut options = ConnectOptions::new().require_tls(requires_tls(url));
+    match url.option("tlsfirst").as_deref() {
+        Some("true") => options = options.tls_first(),
+        Some("false") | None => {}
+        Some(_) => {
+            let error = Error::new(ErrorKind::Invalid, format!("{url} has a wrong tlsfirst"));
+            return Err(error.with_next_step("give true or false"));
+        }
+    }
     match (url.option("user"), url.option("password")) {
         (Some(user), Some(password)) => options = options.user_and_password(user, password),
         (Some(token), None) => options = options.token(token),
@@ -130,11 +156,11 @@ async fn login(url: &NatsUrl) -> Result<ConnectOptions> {
         options = options.nkey(seed.ok_or_else(no_seed)?.to_owned());
     }
     if let Some(path) = url.option("tlsca") {
-        options = options.add_root_certificates(path.into()).require_tls(true);
+        options = options.add_root_certificates(path.into());
     }
     match (url.option("tlscert"), url.option("tlskey")) {
         (Some(certificate), Some(key)) => {
-            Ok((options.add_client_certificate(certificate.into(), key.into())).require_tls(true))
+            Ok(options.add_client_certificate(certificate.into(), key.into()))
         }
         (None, None) => Ok(options),
         _ => {

@@ -14,8 +14,8 @@ const DEFAULT_PORT: u16 = 4222;
 /// The stream's name is part of file names on the server.
 const MAX_STREAM_NAME: usize = 200;
 
-/// Each option, and the variable of the `nats` command that stands in for it.
-const OPTIONS: [(&str, &str); 10] = [
+/// Each option, and the variable that stands in for it: that of the `nats` command, if it has one.
+const OPTIONS: [(&str, &str); 11] = [
     ("user", "NATS_USER"),
     ("password", "NATS_PASSWORD"),
     ("token", "NATS_TOKEN"),
@@ -24,6 +24,7 @@ const OPTIONS: [(&str, &str); 10] = [
     ("tlsca", "NATS_CA"),
     ("tlscert", "NATS_CERT"),
     ("tlskey", "NATS_KEY"),
+    ("tlsfirst", "NATS_TLSFIRST"),
     ("js-domain", "NATS_JS_DOMAIN"),
     ("site", "TAPLINE_SITE"),
 ];
@@ -33,7 +34,7 @@ const FILES: [&str; 5] = ["creds", "nkey", "tlsca", "tlscert", "tlskey"];
 /// A stream on a NATS server or cluster. It displays without its secrets.
 #[derive(Clone, Eq, PartialEq)]
 pub struct NatsUrl {
-    pub(super) requires_tls: bool,
+    pub(super) has_tls_scheme: bool,
     /// Each with its port.
     pub(super) servers: Vec<String>,
     pub(super) stream: String,
@@ -136,7 +137,7 @@ impl FromStr for NatsUrl {
         }
         let options = (options.into_iter()).map(|(key, value)| Ok((key.into(), decoded(value)?)));
         Ok(Self {
-            requires_tls: scheme.eq_ignore_ascii_case("tls"),
+            has_tls_scheme: scheme.eq_ignore_ascii_case("tls"),
             servers: addresses.split(',').map(server).collect::<Result<_>>()?,
             stream: stream.to_owned(),
             options: options.collect::<Result<_>>()?,
@@ -146,7 +147,7 @@ impl FromStr for NatsUrl {
 
 impl Display for NatsUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scheme = if self.requires_tls { "tls" } else { "nats" };
+        let scheme = if self.has_tls_scheme { "tls" } else { "nats" };
         write!(f, "{scheme}://{}/{}", self.servers.join(","), self.stream)?;
         match self.options.iter().rfind(|(key, _)| key == "site") {
             Some((_, site)) => write!(f, "?site={}", utf8_percent_encode(site, ESCAPED)),
@@ -174,7 +175,7 @@ mod tests {
         assert_eq!(url.option("password").unwrap(), "se/cret");
         assert_eq!(url.option("site").unwrap(), "a b");
         let url: NatsUrl = "tls://cret@host/shop".parse().unwrap();
-        assert!(url.requires_tls && url.option("token").unwrap() == "cret");
+        assert!(url.has_tls_scheme && url.option("token").unwrap() == "cret");
 
         for (url, fault) in [
             ("nats://ann:cret@host", "names no stream"),

@@ -246,8 +246,8 @@ impl QueueWatch {
                         (depth.rows, depth.bytes) = (0, 0);
                     }
                 }
-                // The consumer reports the damage when it gets there.
-                Some(Err(_)) => queued.is_estimate = false,
+                // The consumer reports damage when it gets there.
+                Some(Err(error)) => queued.is_estimate = error.kind() == ErrorKind::Unavailable,
             }
         }
     }

@@ -58,12 +58,13 @@ pub async fn relay(
     let (source, url, progress, stop) =
         (source.clone(), url.clone(), progress.clone(), stop.clone());
     let work = async move {
-        let (mut pause, mut last_reason) = (FIRST_PAUSE, None);
+        let (mut pause, mut last_reason, mut has_served) = (FIRST_PAUSE, None, false);
         while !stop.is_requested() {
             let attempt = async {
-                let relay = Relay::connect(&source, &url, options, &stop).await?;
+                let mut relay = Relay::connect(&source, &url, options, &stop).await?;
+                relay.stream.has_served = has_served.into();
                 let calls = relay.fuse.guard(relay.listen()).await?;
-                (pause, last_reason) = (FIRST_PAUSE, None);
+                (pause, last_reason, has_served) = (FIRST_PAUSE, None, true);
                 let (source, stream) = (relay.source_name.clone(), url.to_string());
                 progress.report(Event::Relaying { source, stream });
                 Arc::new(relay).serve(calls).await

@@ -7,9 +7,11 @@ use async_nats::Client;
 use async_nats::jetstream::context::{
     CreateStreamError, CreateStreamErrorKind, PublishAckFuture, PublishError,
 };
+use async_nats::jetstream::response::Response;
 use async_nats::jetstream::stream::{Config, DiscardPolicy};
 use async_nats::jetstream::{Context, ErrorCode};
 use bytes::Bytes;
+use serde_json::Value;
 
 use super::RelayOptions;
 use crate::nats::broker::jetstream;
@@ -36,6 +38,9 @@ pub(super) struct Stream {
     pub sequence: AtomicU64,
     /// Something has failed that a missing stream would explain.
     pub is_doubted: AtomicBool,
+    /// Once this process has served it, a refusal is an outage: a server that is shutting down says
+    /// that it has no JetStream.
+    pub has_served: AtomicBool,
 }
 
 impl Stream {
@@ -53,6 +58,7 @@ impl Stream {
             bytes_sent: 0.into(),
             sequence: 0.into(),
             is_doubted: true.into(),
+            has_served: false.into(),
         }
     }
 
@@ -106,11 +112,12 @@ impl Stream {
         }
         let wanted = with_options(found.clone());
         if wanted != *found {
-            (context.update_stream(&wanted).await).map_err(|error| self.refusal(&error))?;
+            (update(&context, &wanted).await).map_err(|error| self.refusal(&error))?;
         }
         let max_bytes = u64::try_from(wanted.max_bytes).unwrap_or(DEFAULT_MAX_BYTES);
         self.max_bytes.store(max_bytes.max(MIN_MAX_BYTES), Relaxed);
         self.is_doubted.store(false, Relaxed);
+        self.has_served.store(true, Relaxed);
         Ok(())
     }
 
@@ -122,12 +129,18 @@ impl Stream {
             ));
         };
         let next_step = match error.error_code() {
+            _ if self.has_served.load(Relaxed) => return of_broker(message),
             ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED | ErrorCode::STREAM_INVALID_CONFIG => {
                 "ask for no more --replicas than the cluster has servers, and five at most"
             }
-            ErrorCode::STORAGE_RESOURCES_EXCEEDED => {
-                "give JetStream more room, or lower --max-bytes"
+            ErrorCode::STORAGE_RESOURCES_EXCEEDED
+            | ErrorCode::ACCOUNT_RESOURCES_EXCEEDED
+            | ErrorCode::STREAM_MAX_STREAM_BYTES_EXCEEDED => {
+                "give JetStream and the account more room, or lower --max-bytes"
             }
+            ErrorCode::MAXIMUM_STREAMS_LIMIT => "allow the account another stream",
+            ErrorCode::NO_LIMITS => "give the account limits for this number of --replicas",
+            ErrorCode::STREAM_SUBJECT_OVERLAP => "take tapline's subjects out of the other stream",
             ErrorCode::JETSTREAM_NOT_ENABLED | ErrorCode::JETSTREAM_NOT_ENABLED_FOR_ACCOUNT => {
                 "enable JetStream, for the server and for the account"
             }
@@ -158,4 +171,20 @@ impl Stream {
             "the broker of {url} does not store what the relay publishes: {error}"
         ))
     }
+}
+
+/// Keeps the settings that [`Config`] has no field for, such as a later server's compression.
+async fn update(context: &Context, wanted: &Config) -> Result<(), CreateStreamError> {
+    let request = |verb: &'static str, body: Value| async move {
+        let subject = format!("STREAM.{verb}.{}", wanted.name);
+        match context.request(subject, &body).await? {
+            Response::<Value>::Ok(info) => Ok(info),
+            Response::Err { error } => Err(CreateStreamError::from(error)),
+        }
+    };
+    let info = request("INFO", Value::Null).await?;
+    let mut config = info["config"].as_object().cloned().unwrap_or_default();
+    config.insert("num_replicas".to_owned(), wanted.num_replicas.into());
+    config.insert("max_bytes".to_owned(), wanted.max_bytes.into());
+    request("UPDATE", config.into()).await.map(drop)
 }

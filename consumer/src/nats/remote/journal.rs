@@ -121,6 +121,12 @@ impl RemoteJournal {
         Ok(place.map(|it| it.0))
     }
 
+    pub fn has_place(&self, name: &str) -> Result<bool> {
+        let call = Call::Journal(JournalCall::PlaceOf(self.qualified(name)));
+        let place: Option<Text<Position>> = self.0.link.call_unless_silent(call)?;
+        Ok(place.is_some())
+    }
+
     pub fn forget(&self, name: &str) -> Result<()> {
         self.call(JournalCall::Forget(self.qualified(name)))
     }
@@ -209,12 +215,13 @@ pub(crate) struct RemoteBacklog(RemoteJournal, u64);
 
 impl RemoteBacklog {
     pub fn measure(&mut self, position: Position, deadline: Instant) -> Result<Queued> {
+        let call = Call::Journal(JournalCall::Measure {
+            backlog: self.1,
+            after: Text(position),
+            time: deadline.saturating_duration_since(Instant::now()),
+        });
         let (tables, is_estimate, blocked_since): (Vec<(String, _)>, _, _) =
-            self.0.call(JournalCall::Measure {
-                backlog: self.1,
-                after: Text(position),
-                time: deadline.saturating_duration_since(Instant::now()),
-            })?;
+            self.0.0.link.call_unless_silent(call)?;
         Ok(Queued {
             tables: tables
                 .into_iter()

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_nats::Client;
 use serde::Serialize;
@@ -23,6 +23,8 @@ use crate::{Error, Result, Stop};
 pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 /// For what waits on the source, should only that one call be lost.
 const SOURCE_PATIENCE: Duration = Duration::from_secs(300);
+/// A relay that has answered no beat for so long is not waited for by those who can do without it.
+const SILENCE: Duration = Duration::from_millis(1500);
 /// For a last word, which is said even after a stop.
 const GRACE: Duration = Duration::from_secs(1);
 
@@ -43,6 +45,7 @@ pub(super) struct Line {
     /// What the next beat tells, and what the last one heard, by ticket.
     pub acknowledged: Mutex<HashMap<u64, Position>>,
     pub readers: Mutex<HashMap<u64, (u64, FeedState)>>,
+    last_beat: Mutex<Instant>,
     /// Asks for a beat now.
     pub news: Notify,
 }
@@ -72,6 +75,7 @@ impl Link {
                 subject,
                 acknowledged: Mutex::default(),
                 readers: Mutex::default(),
+                last_beat: Instant::now().into(),
                 news: Notify::new(),
             }))
         })?;
@@ -86,6 +90,18 @@ impl Link {
     pub fn call<T: DeserializeOwned>(&self, call: Call) -> Result<T> {
         let answer = self.run(|line| async move { line.ask(&call).await });
         answer.map_err(|cause| self.fuse.blow(cause))?.outcome()
+    }
+
+    /// For a call that changes nothing. Giving it up does not end the visit.
+    pub fn call_unless_silent<T: DeserializeOwned>(&self, call: Call) -> Result<T> {
+        let answer = self.run(|line| async move {
+            tokio::select! {
+                biased;
+                () = line.silence() => Err(does_not_answer(&line.url)),
+                answer = line.ask(&call) => answer,
+            }
+        });
+        answer?.outcome()
     }
 
     /// Runs `work` on the runtime, and waits for it.
@@ -123,11 +139,15 @@ async fn ask_relay(
         // Nobody listens to this subject, and a broker that works says so.
         Err(_) => Err(
             match timeout(GRACE, ask(client, url.subject("calls"), &())).await {
-                Ok(Ok(_)) => of_relay(format!("the relay of {url} does not answer")),
+                Ok(Ok(_)) => does_not_answer(url),
                 _ => of_broker(format!("the broker of {url} does not answer")),
             },
         ),
     }
+}
+
+fn does_not_answer(url: &NatsUrl) -> Error {
+    of_relay(format!("the relay of {url} does not answer"))
 }
 
 impl Line {
@@ -169,6 +189,13 @@ impl Line {
         connected.await.cloned()
     }
 
+    async fn silence(&self) {
+        let left = || SILENCE.checked_sub(lock(&self.last_beat).elapsed());
+        while let Some(left) = left() {
+            tokio::time::sleep(left).await;
+        }
+    }
+
     fn beat(&self) -> Beat {
         let (acknowledged, readers) = (lock(&self.acknowledged), lock(&self.readers));
         Beat {
@@ -188,6 +215,7 @@ impl Line {
             let _ = timeout(BEAT_INTERVAL, self.news.notified()).await;
             let states = self.ask(&Call::Beat(self.beat())).await?.outcome();
             let states: Vec<(u64, FeedState)> = states.map_err(passing)?;
+            *lock(&self.last_beat) = Instant::now();
             let mut readers = lock(&self.readers);
             for (ticket, state) in states {
                 readers

@@ -1,9 +1,9 @@
 //! Logins, TLS, the least permissions, and what a relay refuses.
 
-use tapline_testbed::Broker;
+use tapline_testbed::{Broker, Cluster, wait_until};
 
 use super::relay;
-use crate::support::Scratch;
+use crate::support::{Process, Scratch, eventually};
 
 /// A test user's key pair, made for this file.
 const NKEY: &str = "UCHS4OYCIQ3SIB573ZR4OXKJQQFGCSQ3YVXHBMSMFJYMRBWA22I5CQRQ";
@@ -90,7 +90,7 @@ fn an_nkey_logs_in_and_a_stream_has_one_relay_and_one_source() {
     let mut first = relay(&scratch, &format!("sqlite:shop.db {url}"));
     let mut by_environment =
         scratch.tapline_command(&format!("replicate {plain} sqlite:copy.db --once"));
-    crate::support::Process::run(by_environment.env("NATS_NKEY", "user.nk"), "").succeeded();
+    Process::run(by_environment.env("NATS_NKEY", "user.nk"), "").succeeded();
     assert_eq!(scratch.difference(), Ok(()));
     refused(
         format!("relay sqlite:shop.db {url}"),
@@ -116,16 +116,56 @@ fn of_two_relays_that_start_together_one_stays() {
     let (broker, scratch) = (Broker::start(""), Scratch::shop("WAL"));
     broker.signal("STOP");
     let arguments = format!("relay sqlite:shop.db nats://{}/shop", broker.server());
-    let mut relays =
-        [(); 2].map(|()| crate::support::Process::start(&mut scratch.tapline_command(&arguments)));
+    let mut relays = [(); 2].map(|()| Process::start(&mut scratch.tapline_command(&arguments)));
     broker.signal("CONT");
-    let ended = crate::support::eventually(|| {
-        (relays.iter_mut().position(|it| !it.is_running())).ok_or_else(String::new)
-    });
+    let ended =
+        eventually(|| (relays.iter_mut().position(|it| !it.is_running())).ok_or_else(String::new));
     relays[ended].wait().refused(&["another relay"]);
     let once = format!(
         "replicate nats://{}/shop sqlite:copy.db --once",
         broker.server()
     );
     scratch.tapline(&once).succeeded();
+}
+
+#[test]
+fn a_creds_file_logs_in_and_its_account_and_user_set_the_limits() {
+    let (broker, credentials) = Broker::with_operator(16 << 20, 8192);
+    let scratch = Scratch::shop("WAL");
+    scratch.write("UPDATE item SET name = randomblob(50000)");
+    let as_saved = credentials.replace('\n', "\r\n");
+    std::fs::write(scratch.path("user.creds"), as_saved).unwrap();
+    let url = format!("nats://{}/shop?creds=user.creds", broker.server());
+    let serving = format!("sqlite:shop.db {url}");
+    (scratch.tapline(&format!("relay {serving}"))).refused(&["--max-bytes"]);
+    relay(&scratch, &format!("{serving} --max-bytes 4MiB")).kill();
+    (scratch.tapline(&format!("relay {serving} --max-bytes 32MiB"))).refused(&["--max-bytes"]);
+    let _relay = relay(&scratch, &format!("{serving} --max-bytes 8MiB"));
+    (scratch.tapline(&format!("replicate {url} sqlite:copy.db --once"))).succeeded();
+    assert_eq!(scratch.difference(), Ok(()));
+}
+
+#[test]
+fn the_servers_that_a_cluster_announces_take_over_with_and_without_tls() {
+    for with_tls in [false, true] {
+        let ((mut cluster, certificates), scratch) = (Cluster::traced(with_tls), Scratch::new());
+        let [first, others @ ..] = &mut cluster.brokers;
+        let options = certificates.map_or(String::new(), |it| {
+            let [authority, client, key] = [it.authority, it.client, it.client_key];
+            let [authority, client, key] = [&authority, &client, &key].map(|it| it.display());
+            format!("?tlsca={authority}&tlscert={client}&tlskey={key}")
+        });
+        let greetings = |broker: &Broker| broker.log().matches("PUB tapline.shop.calls").count();
+        wait_until("it has a route", || first.log().contains("RS+"));
+        // With no relay, it connects again and again.
+        let url = format!("'nats://localhost:{}/shop{options}'", first.port());
+        let mut site = scratch.tapline_command(&format!("replicate {url} sqlite:copy.db"));
+        let mut site = Process::start(&mut site);
+        wait_until("it has been told of the others", || greetings(first) > 2);
+        first.kill();
+        wait_until("another is greeted", || {
+            site.assert_running();
+            others.iter().any(|other| greetings(other) > 0)
+        });
+    }
 }

@@ -1,5 +1,6 @@
 //! Consumers and controllers that follow one stream, each at its own pace.
 
+use tapline_consumer::SourceUrl;
 use tapline_testbed::Broker;
 
 use super::{noise, relay};
@@ -122,6 +123,24 @@ fn postgres_is_followed_with_its_sequences_and_is_not_its_own_target() {
     scratch
         .tapline(&format!("capture remove {}", source.url()))
         .succeeded();
+}
+
+#[test]
+fn a_backlog_is_read_to_its_limit_though_nothing_of_it_has_arrived() {
+    let (broker, scratch) = (Broker::start(""), Scratch::captured(TABLES));
+    let url = format!("nats://{}/shop", broker.server());
+    let _relay = relay(&scratch, &format!("sqlite:shop.db {url}"));
+    let journal = url.parse::<SourceUrl>().unwrap().open().unwrap().journal();
+    let settled = || journal.settled_position().unwrap();
+    let mut reader = journal.read_after(settled()).unwrap();
+    scratch.write(&noise("memo", 3, 8));
+    let limit = settled();
+    scratch.write(&noise("memo", 1, 8));
+    let mut inserts = 0;
+    while let Some(event) = reader.next_until(limit).unwrap() {
+        inserts += u32::from(matches!(event, tapline::Event::Change(it) if it.after.is_some()));
+    }
+    assert_eq!(inserts, 3);
 }
 
 #[test]
