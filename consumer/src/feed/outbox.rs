@@ -8,6 +8,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::apply::Care;
 use crate::plan::{Batch, Planner, Step, Tally};
+use crate::session::Session;
 use crate::statistics::{ChangeCounter, Meter};
 use crate::target::{Checkpoint, Destination, Setup};
 use crate::{Changes, Event};
@@ -25,6 +26,8 @@ const SCATTERED_FACTOR: usize = 3;
 const SMALL_SET: usize = 64;
 /// The first batch is this many times smaller and the next ones double, so the target starts soon.
 const FIRST_DIVISOR: usize = 8;
+/// Events are written one by one, so their batches stay this many times smaller.
+const EVENTS_DIVISOR: usize = 4;
 /// A batch that is this much too large is sent within a transaction, which keeps memory flat.
 const OVERRUN_BYTES: usize = 4 << 20;
 /// A larger batch holds a large value, and its memory is not kept.
@@ -45,8 +48,9 @@ pub(crate) struct Outbox {
     /// 1, or [`SCATTERED_FACTOR`].
     factor: usize,
     may_grow: bool,
-    /// From [`FIRST_DIVISOR`] down to 1.
+    /// From [`FIRST_DIVISOR`] down to the least.
     divisor: usize,
+    least_divisor: usize,
     /// What leads up to the boundary, and what has come since.
     before_boundary: Tally,
     pub tally: Tally,
@@ -69,12 +73,8 @@ pub(crate) struct Inbox {
     used: mpsc::UnboundedSender<Batch>,
 }
 
-pub(crate) fn channel(
-    care: Care,
-    has_triggers: bool,
-    loaders: usize,
-    meter: Arc<Meter>,
-) -> (Outbox, Inbox) {
+pub(crate) fn channel(session: &Session, care: Care, has_triggers: bool) -> (Outbox, Inbox) {
+    let takes_events = session.abilities.takes_events;
     let (sender, batches) = mpsc::channel(WAITING_BATCHES);
     let (seats, taken_seats) = mpsc::channel(WAITING_BATCHES);
     let (give_back, used) = mpsc::unbounded_channel();
@@ -90,13 +90,14 @@ pub(crate) fn channel(
         boundary: None,
         boundaries: 0,
         factor: 1,
-        may_grow: loaders == 1,
+        may_grow: session.loaders == 1 && !takes_events,
+        least_divisor: if takes_events { EVENTS_DIVISOR } else { 1 },
         divisor: FIRST_DIVISOR,
         before_boundary: Tally::default(),
         tally: Tally::default(),
         counter: ChangeCounter::default(),
         last_rows: Changes::default(),
-        meter,
+        meter: session.progress.meter.clone(),
         reading_since: Instant::now(),
         sender,
         seats,
@@ -168,7 +169,7 @@ impl Outbox {
             || self.batch.changes.entries.len() * self.divisor >= self.factor * BATCH_CHANGES
             || self.boundaries >= MAX_BATCH_TRANSACTIONS
         {
-            self.divisor = self.divisor.div_ceil(2);
+            self.divisor = self.least_divisor.max(self.divisor / 2);
             self.send();
         }
     }
@@ -196,7 +197,8 @@ impl Outbox {
     /// Sends the batch if it can take no more, and tells whether it did.
     #[inline]
     pub fn send_if_full(&mut self) -> bool {
-        let full = self.batch.changes.size_bytes() >= self.factor * BATCH_BYTES + OVERRUN_BYTES;
+        let full = self.batch.changes.size_bytes() * self.least_divisor
+            >= self.factor * BATCH_BYTES + OVERRUN_BYTES;
         if full {
             self.send();
         }

@@ -140,10 +140,9 @@ impl Consumer {
         let mut applier = Applier::new(session, subscription, stored, care);
         applier.prepare_to_resolve(holdings.has_triggers, self.memory.verdict.take())?;
         let (outbox, mut inbox) = feed::channel(
+            session,
             care.unzip().0.unwrap_or_default(),
             holdings.has_triggers,
-            self.loaders,
-            self.progress.meter.clone(),
         );
         self.progress.meter.begin_session(stored, self.loaders);
         if !self.memory.has_stumbled {
