@@ -15,6 +15,8 @@ use crate::{Kind, Request, Result, SourceUrl, Stop};
 
 /// A writer's death wakes nobody, so the journal is looked at again this often.
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+/// See [`Source::poll`].
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Follows a source's transactions, from a named place in its journal.
 ///
@@ -24,7 +26,9 @@ pub struct Follower {
     reader: Reader,
     subscription: Subscription,
     journal: Journal,
+    url: SourceUrl,
     source: Box<dyn Source>,
+    polled_at: Instant,
     is_new: bool,
     /// The end of the last transaction that has been passed on whole.
     position: Position,
@@ -51,8 +55,8 @@ impl Follower {
     /// Goes on after what was acknowledged under this name, or somewhat before that.
     ///
     /// A new name starts at the oldest transaction that the journal has, with no initial state.
-    pub fn open(source: &SourceUrl, name: &str) -> Result<Self> {
-        let mut source = source.start(None, false, &Stop::default(), drop)?;
+    pub fn open(url: &SourceUrl, name: &str) -> Result<Self> {
+        let mut source = url.start(None, false, &Stop::default(), drop)?;
         let (journal, name) = (source.journal(), crate::subscription::name(name));
         let place = journal.place_of(&name)?;
         let subscription = crate::subscription::take(&*source, &name, false)?;
@@ -66,7 +70,9 @@ impl Follower {
             reader,
             subscription,
             journal,
+            url: url.clone(),
             source,
+            polled_at: Instant::now(),
             is_new: place.is_none(),
             is_astray: false,
             tables: Tables {
@@ -147,14 +153,18 @@ impl Follower {
             let error = Error::new(ErrorKind::Lost, "the journal was deleted or replaced");
             return Err(error.with_next_step("open the follower again"));
         }
+        if self.polled_at.elapsed() >= POLL_INTERVAL {
+            self.polled_at = Instant::now();
+            // That begins the capture of a new table, which no writer has done yet.
+            if self.source.poll()? {
+                self.source = self.url.open()?;
+                self.source.fence_unless_locked()?;
+            }
+        }
         if !self.reader.waits_at_prepare() || self.journal.in_doubt()?.is_empty() {
             return Ok(());
         }
-        match self.source.fence() {
-            // The writer that holds the lock settles it by committing, or else the next try.
-            Err(error) if error.kind() == ErrorKind::Unavailable => Ok(()),
-            fenced => fenced,
-        }
+        self.source.fence_unless_locked()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::changes::Certainty;
-use crate::decode::{Decoder, Wishes, decoder};
+use crate::decode::{Decoder, Wishes};
 use crate::source::{Chunk, Scan, Source};
 use crate::{Changes, Mapper, Result, Schema};
 
@@ -15,19 +15,8 @@ pub struct TableScan<'a> {
 }
 
 impl<'a> TableScan<'a> {
-    /// Begins to read a table. `None` means that the source has no such table.
-    pub fn start(source: &'a mut dyn Source, table: &str, wishes: Wishes) -> Result<Option<Self>> {
-        let Some(scan) = source.scan(table)? else {
-            return Ok(None);
-        };
-        Ok(Some(Self {
-            decoder: decoder(scan.table(), wishes)?,
-            scan,
-            records: 0,
-        }))
-    }
-
-    /// As [`TableScan::start`], with the rows that a request makes of the records.
+    /// Begins to read the rows that a request makes of a table. `None` means that the source has no
+    /// such table.
     pub fn mapped(
         source: &'a mut dyn Source,
         table: &str,

@@ -138,6 +138,16 @@ pub trait Source: Send {
     fn scan(&mut self, table: &str) -> Result<Option<Box<dyn Scan + '_>>>;
 }
 
+impl dyn Source + '_ {
+    /// Leaves [`Source::fence`] to a writer that holds the lock, whose commit does as much.
+    pub(crate) fn fence_unless_locked(&mut self) -> Result<()> {
+        match self.fence() {
+            Err(error) if error.kind() == crate::ErrorKind::Unavailable => Ok(()),
+            fenced => fenced,
+        }
+    }
+}
+
 /// How a host stands that captures from a log of its own.
 #[derive(Clone, Debug, Default, serde::Deserialize, serde::Serialize)]
 pub struct Condition {
