@@ -6,6 +6,7 @@
 
 mod apply;
 pub mod backlog;
+pub mod beginning;
 mod board;
 mod change_event;
 mod changes;

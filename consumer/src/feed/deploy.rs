@@ -76,6 +76,7 @@ impl Feed<'_> {
         let first = self.tables.requests.len();
         for mapper in mappers {
             let request = mapper.request();
+            let beginning = self.find_beginning(request)?;
             self.tables.requests.push(Served {
                 mapper: mapper.clone(),
                 exit: mapper.boundaries(&self.progress),
@@ -89,6 +90,7 @@ impl Feed<'_> {
                 newcomer: None,
                 twin_of: None,
                 has_begun: false,
+                beginning,
             });
             self.serve_twin()?;
         }

@@ -5,6 +5,7 @@
 
 mod alter;
 mod backlog;
+mod beginning;
 mod change;
 mod deploy;
 mod derived;
@@ -322,6 +323,7 @@ impl<'a> Feed<'a> {
         self.mark_boundary();
         self.drop_vanished_tables(source)?;
         self.create_quiet_tables(source)?;
+        self.pass_beginnings()?;
         self.caught_up = true;
         let ending = self.verdict();
         if !matches!(ending, Some(Ending::Failed(_))) {

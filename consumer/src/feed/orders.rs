@@ -182,6 +182,7 @@ impl Feed<'_> {
     }
 
     fn discard(&mut self, request: &str) -> Result<()> {
+        self.forget_beginning(self.request_named(request)?)?;
         for index in self.tables_of(request)? {
             let table = &mut self.tables.all[index];
             if table.state != State::Copied {
@@ -212,9 +213,14 @@ impl Feed<'_> {
     }
 
     fn tables_of(&self, name: &str) -> Result<Vec<usize>> {
+        let request = self.request_named(name)?;
+        Ok(self.tables.those(|table| table.request == request))
+    }
+
+    fn request_named(&self, name: &str) -> Result<usize> {
         let mut requests = self.tables.requests.iter();
         match requests.position(|it| !it.is_retired && it.mapper.request().name == name) {
-            Some(request) => Ok(self.tables.those(|table| table.request == request)),
+            Some(request) => Ok(request),
             None => {
                 let message = format!("the consumer has no request {name:?}");
                 Err(Error::new(ErrorKind::Invalid, message).with_next_step("deploy it first"))

@@ -121,7 +121,7 @@ impl Feed<'_> {
         }
     }
 
-    pub(super) fn oldest_position(&self) -> Option<Position> {
+    fn oldest_position(&self) -> Option<Position> {
         self.tables.all.iter().filter_map(|it| it.position()).min()
     }
 

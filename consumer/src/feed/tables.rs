@@ -28,6 +28,8 @@ pub(super) struct Served {
     pub twin_of: Option<usize>,
     /// Whether a twin's change tables that start together have done so.
     pub has_begun: bool,
+    /// Where it begins, while the journal has a [place](crate::beginning) for that.
+    pub beginning: Option<Position>,
 }
 
 pub(super) struct SourceTable {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::Feed;
 use crate::journal::Reader;
 use crate::source::{Condition, Source};
-use crate::{ErrorKind, Event, Result, Stage};
+use crate::{Event, Result, Stage};
 
 /// A writer's death wakes nobody, so a prepared transaction is looked at again this often.
 const DOUBT_INTERVAL: Duration = Duration::from_millis(100);
@@ -91,6 +91,7 @@ impl Feed<'_> {
         self.is_unsettled |= self.backlog.start.is_some();
         if self.correction_due_by.is_none() {
             self.check_places()?;
+            self.pass_beginnings()?;
         }
         if !self.journal.is_in_place()? {
             return Ok(true);
@@ -139,11 +140,7 @@ impl Feed<'_> {
         self.hold_up.looked_at = self.hold_up.waited;
         let doubt = self.journal.in_doubt()?.first().map(|doubt| doubt.token);
         if doubt.is_some() {
-            match source.fence() {
-                // The writer that holds the lock settles it by committing, or else the next try.
-                Err(error) if error.kind() == ErrorKind::Unavailable => {}
-                fenced => fenced?,
-            }
+            source.fence_unless_locked()?;
         }
         if self.hold_up.waited >= PATIENCE && !self.hold_up.is_reported {
             self.hold_up.is_reported = true;

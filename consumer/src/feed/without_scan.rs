@@ -39,7 +39,7 @@ impl Feed<'_> {
         Ok(())
     }
 
-    /// Follows a table from `now`, if it is waiting to be.
+    /// Follows a table that is waiting to be, from its request's beginning or else from `now`.
     pub(super) fn begin(
         &mut self,
         index: usize,
@@ -56,10 +56,11 @@ impl Feed<'_> {
         } else {
             self.empty(index);
         }
-        self.tables.all[index].state = State::CatchingUp(now);
+        let from = self.tables.served(index).beginning.unwrap_or(now);
+        self.tables.all[index].state = State::CatchingUp(from);
         self.must_reconcile = true;
-        // Only a table on the target can remember where it began.
-        definition.map_or(Ok(()), |definition| {
+        // A table on the target remembers where it began. But a backlog may have older definitions.
+        (definition.filter(|_| from == now)).map_or(Ok(()), |definition| {
             self.adopt(index, definition, false).map(drop)
         })
     }
@@ -80,7 +81,10 @@ impl Feed<'_> {
     /// Says that a request for changes has missed some of a table's. Its rows stay.
     pub(super) fn go_on_without(&mut self, index: usize, reason: Reason) -> Result<()> {
         let table = &self.tables.all[index];
-        if !table.held.is_empty() {
+        let is_yet_to_be_made = self.tables.served(index).beginning.is_some()
+            && table.source.is_some()
+            && matches!(table.state, State::CatchingUp(_));
+        if !table.held.is_empty() || is_yet_to_be_made {
             let table = table.name.clone();
             let event = Event::Missed { table, reason };
             self.note(index, &event);

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use tapline_consumer::Phase;
 
+use super::beginning::Beginning;
 use super::store::{Place, Saved, SavedConsumer};
 use super::{Active, Controller, rollback};
 use crate::config::{Config, Document, Job, Key, remote};
@@ -101,8 +102,11 @@ impl Controller {
         reply.warnings.extend(findings.warnings);
         self.drain(&jobs, timeout, &mut reply).await?;
         let consumers = saved_consumers(&jobs, findings.tables, &self.active().saved)?;
-        let way_back = self.way_back(&jobs, &consumers).await;
+        let (wanted, begun) = (Beginning::all(&jobs)?, Beginning::all(&old_jobs)?);
+        let mut way_back = self.way_back(&jobs, &consumers).await;
         self.save(|saved| {
+            (saved.leftovers).extend(begun.iter().map(|it| it.place.clone()));
+            (saved.leftovers).retain(|place| !wanted.iter().any(|it| it.place.is(place)));
             // The places that were read from disk lack the passwords that forgetting them takes.
             for SavedConsumer { place, .. } in &mut saved.consumers {
                 place.url = old_jobs.get(&place.key).map(|job| job.source.clone());
@@ -115,6 +119,12 @@ impl Controller {
         .await?;
 
         self.start_capture_of_new(&config, &mut reply).await;
+        for beginning in wanted.into_iter().filter(|it| !it.is_among(&begun)) {
+            if let Some(Ok(way_back)) = &mut way_back {
+                way_back.saved.leftovers.push(beginning.place.clone());
+            }
+            self.begin(beginning, &mut reply).await;
+        }
         let mut failures = self.activate(config.clone()).await;
         let is_touched = |key: &Key| jobs.get(key) != old_jobs.get(key);
         let mut touched = self.consumers();

@@ -4,6 +4,7 @@
 //! start of the controller does only the second, so a crash in between loses nothing.
 
 mod activate;
+mod beginning;
 mod capture;
 mod deploy;
 mod gather;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tapline_consumer::{Kind, Link, SourceUrl, Strategy};
 
 use super::Controller;
+use super::beginning::Beginning;
 use crate::config::Key;
 use crate::console::{counted, quoted, shell_word};
 use crate::failure::Result;
@@ -48,6 +49,13 @@ impl Controller {
         })
         .await?;
         reply.faults.extend(self.obey().await);
+        for it in Beginning::all(&self.active().jobs())? {
+            // A consumer that is connected sees to it.
+            let is_away = |own: &Arc<Consumer>| own.key == it.place.key && !own.is_connected();
+            if it.request == request && consumers.iter().any(is_away) {
+                reply.faults.extend(self.forget(&it.place).await.err());
+            }
+        }
         for consumer in &consumers {
             if !consumer.is_connected() || self.deliver_discards(consumer).await.is_err() {
                 self.discard_without_target(consumer, &mut reply).await;

@@ -18,7 +18,7 @@ use crate::signals::blocking;
 pub(super) struct WayBack {
     config: Arc<Config>,
     /// With the places that only the deploy has made among its leftovers.
-    saved: Saved,
+    pub saved: Saved,
 }
 
 /// An outage passes, and a row or a restored source is mended by commands that need the deploy.

@@ -4,8 +4,10 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use serde_json::{Value, json};
+use tapline_consumer::{ChangeEvent, Error, ErrorKind, Follower, Operation, SourceUrl};
 use tapline_testbed::Broker;
 
 use crate::from_postgres::{Kind, Pair};
@@ -157,6 +159,18 @@ fn a_file_that_is_not_as_tapline_left_it_is_refused_and_left_alone() {
     refused(&[&whole[..], b"mine\n"].concat(), "changed");
 
     fs::write(scratch.path(FILE), &whole).unwrap();
+    let state = scratch.path("events.jsonl.state");
+    let older = fs::read(&state).unwrap();
+    insert(&scratch, 3..=3);
+    scratch.tapline(ONCE).succeeded();
+    let (whole, newer) = (
+        fs::read(scratch.path(FILE)).unwrap(),
+        fs::read(&state).unwrap(),
+    );
+    fs::write(&state, older).unwrap();
+    refused(&whole, "is older than the events");
+    fs::write(&state, newer).unwrap();
+
     let other = Scratch::shop("WAL");
     other.write("ALTER TABLE item RENAME TO other");
     let path = scratch.path(FILE);
@@ -206,6 +220,51 @@ fn a_controller_maps_events_follows_a_rotation_and_shows_a_gap() {
 }
 
 #[test]
+fn a_request_for_changes_begins_at_its_deploy_though_its_targets_are_reached_later() {
+    let scratch = Scratch::shop("WAL");
+    let config = |requests: &[&str]| {
+        let ends = "sources.shop.url = 'sqlite:shop.db'
+            targets.log.url = 'jsonl:events.jsonl'
+            targets.copy.url = 'sqlite:copy.db'
+            targets.other.url = 'sqlite:other.db'
+            requests.other = { source = 'shop', targets = ['other'] }\n";
+        let request = |name| {
+            format!(
+                "requests.{name} = {{ source = 'shop', targets = ['{name}'], kind = 'changes' }}\n"
+            )
+        };
+        ends.to_owned() + &String::from_iter(requests.iter().map(request))
+    };
+    let beginnings = || {
+        let source = SourceUrl::Sqlite(scratch.path(SHOP)).inspect().unwrap();
+        let places = source.journal().consumers().unwrap();
+        (places.iter().filter(|it| it.name.starts_with("start of"))).count()
+    };
+    let controller = Controller::start(&scratch, &config(&[]));
+    scratch.tapline("stop --targets").succeeded();
+    controller.deploy(&config(&["copy"]), "").succeeded();
+    assert_eq!(beginnings(), 1);
+    controller
+        .deploy(&config(&[]), "--drain-timeout 0")
+        .succeeded();
+    assert_eq!(beginnings(), 0);
+
+    insert(&scratch, 3..=3);
+    controller.deploy(&config(&["log", "copy"]), "").succeeded();
+    let mut expected = insert(&scratch, 4..=4);
+    controller.stop();
+    scratch.write("ALTER TABLE item ADD price; INSERT INTO item VALUES (5, 'pin', 7)");
+    expected.push("c item 5".to_owned());
+    let mut controller = Controller::start(&scratch, &config(&["log", "copy"]));
+    scratch.tapline("start --all").succeeded();
+    controller.wait_until(|_| beginnings() == 0);
+    controller.stop();
+    assert_eq!(outline(&events(&scratch, FILE)), expected);
+    let rows = scratch.plain_sql("copy.db", "SELECT id, price FROM item");
+    assert_eq!(rows.trim(), "4|\n5|7");
+}
+
+#[test]
 fn standard_output_has_only_events_and_a_closed_pipe_ends_the_program_quietly() {
     let scratch = Scratch::shop("WAL");
     let command = |options: &str| {
@@ -237,6 +296,59 @@ fn standard_output_has_only_events_and_a_closed_pipe_ends_the_program_quietly() 
     assert_eq!(outline(&again), expected);
     assert_eq!(again[0]["source"], first["source"]);
     assert_eq!(run("--once").stdout, "");
+}
+
+#[test]
+fn a_follower_repeats_a_failed_transaction_resumes_and_follows_new_definitions() {
+    let scratch = Scratch::shop("WAL");
+    let mut follower = Follower::open(&SourceUrl::Sqlite(scratch.path(SHOP)), "index").unwrap();
+    let rest = |follower: &mut Follower| {
+        let (mut seen, mut last) = (Vec::new(), None);
+        let mut note = |event: &ChangeEvent<'_>| {
+            seen.extend(
+                event
+                    .after
+                    .map(|row| format!("{} {row:?}", event.table.name)),
+            );
+            Ok(())
+        };
+        while let Some(end) = follower
+            .next_transaction(Duration::ZERO, &mut note)
+            .unwrap()
+        {
+            last = Some(end);
+        }
+        (seen, last.unwrap())
+    };
+    let (_, start) = rest(&mut follower);
+    scratch.write(
+        "INSERT INTO item VALUES (3, 'a'), (4, 'b'); ALTER TABLE item ADD price;
+        INSERT INTO item VALUES (5, 'c', 7)",
+    );
+    let refuse = |_: &ChangeEvent<'_>| Err(Error::new(ErrorKind::Target, "on purpose"));
+    assert!(follower.next_transaction(Duration::ZERO, refuse).is_err());
+    let (seen, end) = rest(&mut follower);
+    let expected = [
+        "item {id: 3, name: 'a'}",
+        "item {id: 4, name: 'b'}",
+        "item {id: 5, name: 'c', price: 7}",
+    ];
+    assert_eq!(seen, expected);
+    follower.resume_after(start).unwrap();
+    assert_eq!(rest(&mut follower), (seen, end));
+
+    scratch.write("CREATE TABLE new(id INTEGER PRIMARY KEY); INSERT INTO new VALUES (1)");
+    let mut is_told = false;
+    eventually(|| {
+        let note = |event: &ChangeEvent<'_>| {
+            is_told |= event.operation == Operation::Gap && event.table.name == "new";
+            Ok(())
+        };
+        follower.next_transaction(Duration::ZERO, note).unwrap();
+        is_told.then_some(()).ok_or_else(String::new)
+    });
+    scratch.write("INSERT INTO new VALUES (2)");
+    assert_eq!(rest(&mut follower).0, ["new {id: 2}"]);
 }
 
 /// `cargo test` builds the examples, unless it is told to run one test binary only.
