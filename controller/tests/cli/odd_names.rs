@@ -143,14 +143,16 @@ fn the_controller_takes_them_in_its_configuration_commands_metrics_and_alerts() 
         copy.as_str().unwrap(),
     )
     .unwrap();
+    let server = tapline_testbed::mysql().database().url();
     let config = format!(
         "controller.state = {state}
          alerts = [{{ command = ['tee', '-a', {name}] }}]
          sources.{name}.url = {shop}
          targets.{name}.url = {{ file = {secret} }}
+         targets.mysql.url = '{server}'
          [requests.{name}]
          source = {name}
-         targets = [{name}]
+         targets = [{name}, 'mysql']
          table.{name}.rename = {{ {name} = {} }}",
         json!(TWIN)
     );
@@ -196,4 +198,50 @@ fn the_controller_takes_them_in_its_configuration_commands_metrics_and_alerts() 
         alerts.contains(&subject).then_some(()).ok_or(alerts)
     });
     controller.stop();
+}
+
+#[test]
+fn a_postgresql_source_has_them_in_its_database_schema_table_and_column() {
+    let (site, odd, server) = (
+        Site::new(),
+        identifier(ODD),
+        tapline_testbed::postgres_host(),
+    );
+    let neighbour = server.database();
+    neighbour.execute(&format!("CREATE DATABASE {odd}"));
+    let escaped = String::from_iter(ODD.bytes().map(|byte| format!("%{byte:02X}")));
+    let source = &*format!("{}/{escaped}", neighbour.url().rsplit_once('/').unwrap().0);
+    let write = |sql: String| {
+        Process::run(neighbour.client("psql").args([source, "-c", &sql]), "").succeeded();
+    };
+    write(format!(
+        "CREATE SCHEMA {odd}; CREATE TABLE {odd}.{odd}({odd} serial PRIMARY KEY)"
+    ));
+    let targets = [&*format!("sqlite:{ODD}/copy.db"), &neighbour.url()];
+    for _ in 0..2 {
+        write(format!("INSERT INTO {odd}.{odd} DEFAULT VALUES"));
+        for target in targets {
+            site.tapline(&["replicate", source, target, "--once"])
+                .succeeded();
+        }
+    }
+    for target in targets {
+        let verified = site.tapline(&["verify", source, target]).succeeded();
+        assert_mentions(&verified.stdout, &["equal: 2 rows"]);
+    }
+    let next = format!("INSERT INTO {odd}.{odd} DEFAULT VALUES RETURNING {odd}");
+    assert_eq!(neighbour.value(&next), "3");
+
+    // A suggested command holds no password.
+    let checked = site
+        .tapline(&["journal", "check", source])
+        .succeeded()
+        .stdout;
+    let login = format!("{}:{}@", tapline_testbed::USER, tapline_testbed::PASSWORD);
+    let checked = checked.replace(&format!("{}@", tapline_testbed::USER), &login);
+    let forget = checked
+        .lines()
+        .find(|it| it.contains("forget") && it.contains("copy.db"));
+    site.paste(forget.unwrap(), "tapline journal forget", "");
+    site.tapline(&["capture", "remove", source]).succeeded();
 }
