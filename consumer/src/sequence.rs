@@ -16,7 +16,7 @@ use crate::{Mapper, Result};
 pub(crate) const DRAWN_BY: &str = "
     SELECT sequence, attrelid, attname, is_plain FROM pg_attribute, LATERAL (
         SELECT refobjid,
-            pg_get_expr(adbin, adrelid) = format('nextval(%L::regclass)', refobjid::regclass)
+            pg_get_expr(adbin, adrelid) ~ '^nextval[(]''([^'']|'''')*''::regclass[)]$'
         FROM pg_attrdef d, LATERAL (SELECT refclassid, refobjid FROM pg_depend
             WHERE classid = 'pg_attrdef'::regclass AND objid = d.oid OFFSET 0) needed
         WHERE (adrelid, adnum) = (attrelid, attnum) AND refclassid = 'pg_class'::regclass
