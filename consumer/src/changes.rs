@@ -379,7 +379,7 @@ impl Changes {
     }
 
     /// Takes back what was emitted since, numbered as its decoder's tables. The rows stay valid.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take_since(&mut self, mark: Mark, taken: &mut Vec<Entry>) {
         taken.clear();
         for &entry in &self.entries[mark.entries..] {

@@ -9,7 +9,6 @@ use crate::decode::Decoder;
 use crate::{Action, Changes, Result, Row, Schema, Value};
 
 /// A change to a record, as a decoder is given it.
-#[derive(Clone, Copy)]
 pub(super) enum Record<'a> {
     Insert(u64, &'a [u8]),
     Update(u64, Option<&'a [u8]>, &'a [u8]),
@@ -17,9 +16,9 @@ pub(super) enum Record<'a> {
 }
 
 impl Record<'_> {
-    #[inline]
-    pub fn decode(self, decoder: &mut dyn Decoder, out: &mut Changes) -> Result<()> {
-        match self {
+    #[inline(always)]
+    pub fn decode(&self, decoder: &mut dyn Decoder, out: &mut Changes) -> Result<()> {
+        match *self {
             Self::Insert(isn, after) => decoder.insert(isn, after, out),
             Self::Update(isn, before, after) => decoder.update(isn, before, after, out),
             Self::Delete(isn, before) => decoder.delete(isn, before, out),
@@ -59,7 +58,7 @@ impl Scratch {
 }
 
 pub(super) struct Call<'a> {
-    record: Record<'a>,
+    record: &'a Record<'a>,
     entry: &'a Entry,
     pub schema: &'a Schema,
     is_whole: bool,
@@ -76,7 +75,7 @@ pub(super) struct Call<'a> {
 impl<'a> Call<'a> {
     #[inline]
     pub fn new(
-        record: Record<'a>,
+        record: &'a Record<'a>,
         entry: &'a Entry,
         schema: &'a Schema,
         is_whole: bool,
@@ -143,7 +142,7 @@ impl<'a> Call<'a> {
     }
 
     /// Passes the change on.
-    #[inline]
+    #[inline(always)]
     pub fn keep(&mut self) {
         let Entry {
             table,

@@ -134,7 +134,7 @@ impl Opened {
         Answer::of(|message| unsafe { on_begin(self.state, &raw const transaction, message) })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn on_change(&mut self, table: &Described, call: &mut Call<'_>) -> Answer {
         let change = tapline_exit_change {
             table: &raw const table.table,

@@ -156,7 +156,7 @@ impl State {
     }
 
     /// Whether the exit keeps the change.
-    #[inline]
+    #[inline(always)]
     pub fn on_change(&mut self, table: &Described, call: &mut Call<'_>) -> Result<bool> {
         if let Some((position, time)) = self.coming {
             self.on_begin(position, time)?;

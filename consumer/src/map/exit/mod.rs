@@ -53,8 +53,8 @@ impl Exited {
         }
     }
 
-    #[inline]
-    fn pass(&mut self, record: Record<'_>, out: &mut Changes) -> Result<()> {
+    #[inline(always)]
+    fn pass(&mut self, record: &Record<'_>, out: &mut Changes) -> Result<()> {
         let mark = out.mark();
         record.decode(&mut *self.inner, out)?;
         out.take_since(mark, &mut self.rows);
@@ -85,7 +85,7 @@ impl Decoder for Exited {
     }
 
     fn insert(&mut self, isn: u64, after: &[u8], out: &mut Changes) -> Result<()> {
-        self.pass(Record::Insert(isn, after), out)
+        self.pass(&Record::Insert(isn, after), out)
     }
 
     fn update(
@@ -95,10 +95,10 @@ impl Decoder for Exited {
         after: &[u8],
         out: &mut Changes,
     ) -> Result<()> {
-        self.pass(Record::Update(isn, before, after), out)
+        self.pass(&Record::Update(isn, before, after), out)
     }
 
     fn delete(&mut self, isn: u64, before: Option<&[u8]>, out: &mut Changes) -> Result<()> {
-        self.pass(Record::Delete(isn, before), out)
+        self.pass(&Record::Delete(isn, before), out)
     }
 }
