@@ -4,7 +4,9 @@ use serde::{Deserialize, Serialize};
 use tapline::Table;
 
 use crate::shape::ColumnPart;
-use crate::{Error, ErrorKind, Kind, Request, Result, Schema, Shape, Strategy, TableMapping};
+use crate::{
+    Error, ErrorKind, Kind, Request, Result, Schema, Setting, Shape, Strategy, TableMapping,
+};
 
 /// So much of a table's name is kept in that of its state table, which every target must take.
 const KEPT_NAME_BYTES: usize = 32;
@@ -137,7 +139,19 @@ pub(crate) fn mark(
     {
         schema.name.push_str("_cdc");
     }
-    super::layout::check_names(schema, of)?;
+    super::layout::check_names(schema, of).map_err(|error| {
+        let is_it = |other| mapping.is_some_and(|own| own == other);
+        let mapping = request.mappings.iter().position(is_it);
+        let key = if mapping.is_some() {
+            "table"
+        } else {
+            "strategy"
+        };
+        error.of_setting(Setting {
+            mapping,
+            ..request.setting(key)
+        })
+    })?;
     let hidden = state_name(&schema.name);
     schema.indexes.clear();
     schema.hints.role = Role::State {

@@ -29,8 +29,9 @@ impl Rules {
             computed: Vec::new(),
             types: Vec::new(),
         };
-        if given.target.as_ref().is_some_and(String::is_empty) {
-            return Err(rules.fault("target", None, "the name is empty"));
+        let mut parts = given.target.iter().flat_map(|it| it.splitn(2, '.'));
+        if parts.any(str::is_empty) {
+            return Err(rules.fault("target", None, "the name or its schema is empty"));
         }
         if let Some((old, _)) = given.rename.iter().find(|(_, new)| new.is_empty()) {
             return Err(rules.fault("rename", Some(old), "the new name is empty"));

@@ -50,6 +50,12 @@ fn validate_shows_the_line_of_a_faulty_mapping_or_exit() {
             "cannot be stored as a date",
         ),
         (table("computed = { c = \"nope\" }"), "no column \"nope\""),
+        (table("computed = { c = \"1 / 0\" }"), "in every row"),
+        (table("target = \"sales.\""), "is empty"),
+        (
+            r#"table.t = { strategy = "cdc", rename = { a = "_user" } }"#.into(),
+            "of its own",
+        ),
         ("[requests.all.table.typo]".into(), "no such table"),
         (exit(Path::new("missing.so"), ""), "No such file"),
         (exit(&newer, ""), "ABI version 2"),

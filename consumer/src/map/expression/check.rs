@@ -43,7 +43,15 @@ impl Syntax {
         let mut checker = Checker { columns, inputs };
         let (root, kind) = take(checker.check(&self.root)?)?;
         let inputs = checker.inputs;
-        Ok(Expression { root, inputs, kind })
+        let expression = Expression { root, inputs, kind };
+        let mut nothing = Changes::default();
+        let row = nothing.row(0);
+        if expression.inputs.is_empty()
+            && let Err(Fault::Invalid(cause)) = expression.evaluate(&nothing, row)
+        {
+            return Err(format!("{cause}, in every row"));
+        }
+        Ok(expression)
     }
 }
 

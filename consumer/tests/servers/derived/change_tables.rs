@@ -16,6 +16,7 @@ on_every_target!(
 on!(transactional_tables_start_together_and_others_each_by_itself: sqlite Sqlite, mysql Mysql);
 on!(no_row_outside_a_filter_gets_out_for_want_of_a_before_image: sqlite Sqlite);
 on!(no_child_row_tells_of_a_record_outside_a_filter: sqlite Sqlite);
+on!(a_time_without_capture_is_one_gap: sqlite Sqlite);
 on!(a_backlog_that_the_mapping_no_longer_fits_is_one_gap: sqlite Sqlite);
 on!(an_update_that_tells_a_mirror_too_little_costs_no_history: sqlite Sqlite);
 on!(a_record_that_does_not_decode_is_a_gap: sqlite Sqlite);
@@ -373,6 +374,21 @@ fn no_child_row_tells_of_a_record_outside_a_filter(kind: Kind) {
     for table in ["f_cdc", "f_AM_cdc"] {
         assert_eq!(rig.history(table, "isn", 2), ["gap|NULL", "reload|NULL"]);
     }
+}
+
+fn a_time_without_capture_is_one_gap(kind: Kind) {
+    let mut rig = Rig::with_host(kind);
+    rig.source.filled("t", 1);
+    rig.request().strategy = Cdc;
+    rig.once();
+    for captured in [false, true] {
+        rig.source.journal().capture(1, captured).unwrap();
+    }
+    rig.once();
+    assert_eq!(
+        rig.history("t_cdc", "id", 3),
+        ["gap|NULL", "reload|NULL", "load|1"]
+    );
 }
 
 fn a_record_that_does_not_decode_is_a_gap(kind: Kind) {
