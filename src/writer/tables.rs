@@ -43,13 +43,6 @@ impl Writer {
             if tables.skips(number) {
                 return Ok(None);
             }
-            if tables.uncaptured.is_some()
-                && tables.own.is_empty()
-                && let Some(known) = core.known.peek(number, tables.recent_version)
-            {
-                tables.recent[number as usize % RECENT] = Some(known);
-                return Ok(Some(known));
-            }
         }
         tables.look_up(core, number)
     }
@@ -86,8 +79,12 @@ impl Tables {
         self.has_skipped && self.recent_version != core.catalog_version()
     }
 
+    fn is_fresh(&self, core: &Core) -> bool {
+        self.uncaptured.is_some() && self.recent_version == core.catalog_version()
+    }
+
     fn refresh(&mut self, core: &Core) -> Result<()> {
-        if self.uncaptured.is_some() && self.recent_version == core.catalog_version() {
+        if self.is_fresh(core) {
             return Ok(());
         }
         let now = core.uncaptured()?;
@@ -99,8 +96,18 @@ impl Tables {
         Ok(())
     }
 
+    /// Out of line, so that a change to a recent or an uncaptured table pays nothing for it.
     #[cold]
+    #[inline(never)]
     fn look_up(&mut self, core: &Core, number: u32) -> Result<Option<Definition>> {
+        if self.own.is_empty()
+            && self.is_fresh(core)
+            && !self.skips(number)
+            && let Some(known) = core.known.peek(number, self.recent_version)
+        {
+            self.recent[number as usize % RECENT] = Some(known);
+            return Ok(Some(known));
+        }
         let _uncancellable = Uncancellable::new();
         self.refresh(core)?;
         if self.skips(number) {
