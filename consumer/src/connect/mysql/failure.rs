@@ -68,6 +68,7 @@ fn of_server(reply: &ServerError) -> Error {
     match code {
         1045 | 1698 => refusal("give the right user and password, in ~/.my.cnf or in the URL"),
         1044 | 1142 | 1143 | 1227 => refusal("grant that right to the user, then run this again"),
+        1038 => refusal("raise sort_buffer_size on the server, then run this again"),
         1049 => refusal("create that database, or name another"),
         1665 => refusal("set the server's binlog_format to MIXED or ROW"),
         1117 => refusal(ROW_TOO_WIDE),
@@ -78,7 +79,7 @@ fn of_server(reply: &ServerError) -> Error {
         // The storage engine's own words for a full disk.
         1030 if message.contains("error 28 ") => worded(ErrorKind::Unavailable, message),
         // A full disk, a lack of memory, threads or connections, and a user's quotas.
-        1021 | 1037 | 1038 | 1040 | 1041 | 1114 | 1135 | 1203 | 1226 | 1461 | 1637
+        1021 | 1037 | 1040 | 1041 | 1114 | 1135 | 1203 | 1226 | 1461 | 1637 | 3675
         // A lock timeout, a deadlock, and a table that was altered meanwhile.
         | 1020 | 1205 | 1213 | 1412 | 1615 | 3058
         // A server that is read-only or offline, as during a failover.

@@ -15,7 +15,8 @@ use crate::{Error, ErrorKind, Result, Stop};
 /// Nothing that a user has set may alter a value, leave out a row or cut a load short.
 ///
 /// Foreign keys are the source's to check, and it sends what its cascades did. Without InnoDB's
-/// strict mode a table may have more columns than its widest possible row would allow.
+/// strict mode a table may have more columns than its widest possible row would allow. A key
+/// that MySQL generates for a table without one is none of tapline's concern, and stays out of sight.
 const SETTINGS: &str = "SET NAMES utf8mb4 COLLATE utf8mb4_bin, @tapline = 1,
     sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION',
     time_zone = '+00:00', lc_messages = 'en_US', autocommit = 1, completion_type = 0,
@@ -24,7 +25,8 @@ const SETTINGS: &str = "SET NAMES utf8mb4 COLLATE utf8mb4_bin, @tapline = 1,
     lock_wait_timeout = 1, innodb_lock_wait_timeout = 2,
     wait_timeout = 2147483, net_write_timeout = 600
     /*M! , max_statement_time = 0, idle_transaction_timeout = 0, innodb_strict_mode = 0 */
-    /*!80000 , max_execution_time = 0 */";
+    /*!80000 , max_execution_time = 0 */
+    /*!80030 , show_gipk_in_create_table_and_information_schema = 0 */";
 
 /// A prepared statement costs the server as much memory as this many of its parameters.
 const WEIGHT_OF_A_STATEMENT: usize = 32;

@@ -241,7 +241,7 @@ impl<S: Server> Session<S> {
                     self.server.rename(&stage.place, &place)?;
                 } else {
                     record.stage = name.to_owned();
-                    self.spent_stages.push(stage.place);
+                    self.spent_stages.push((stage.place, record.place.clone()));
                 }
             }
             (Verdict::Refit(existing, old), _, true) => {

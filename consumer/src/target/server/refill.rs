@@ -137,7 +137,8 @@ impl<S: Server> Session<S> {
             self.server.check_unique(place, &key)?;
             return stages.iter().try_for_each(|stage| self.drop_table(stage));
         }
-        self.spent_stages.extend(stages);
+        self.spent_stages
+            .extend(stages.into_iter().map(|stage| (stage, place.clone())));
         Ok(())
     }
 

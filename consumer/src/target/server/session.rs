@@ -54,8 +54,8 @@ pub(super) struct Session<S: Server> {
     /// By [`Destination::id`](crate::target::Destination::id).
     pub tables: HashMap<usize, (Table, S::Writer)>,
     pub deferred: Vec<Deferred>,
-    /// The stages to rename or drop once the transaction has committed.
-    pub spent_stages: Vec<Place>,
+    /// The stages to rename or drop once the transaction has committed, each with its table.
+    pub spent_stages: Vec<(Place, Place)>,
     /// The stages that have been given their key.
     pub keyed_stages: HashSet<String>,
     /// The table, old name and new name of each column that a rollback would give its old name.
@@ -182,11 +182,11 @@ impl<S: Server> Session<S> {
             return Ok(());
         }
         self.tables.clear();
-        let records = self.own_records()?;
-        let stages = std::mem::take(&mut self.spent_stages);
-        stages
-            .iter()
-            .try_for_each(|stage| self.retire(stage, &records))
+        for (stage, table) in std::mem::take(&mut self.spent_stages) {
+            let record = self.record(&table.full_name())?;
+            self.retire(&stage, record.as_slice())?;
+        }
+        Ok(())
     }
 
     pub fn make_durable(&mut self) -> Result<()> {

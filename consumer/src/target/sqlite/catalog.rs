@@ -204,11 +204,10 @@ pub(super) fn owner(connection: &Connection, table: &str) -> Result<Option<Owner
     if !exists(connection)? {
         return Ok(None);
     }
-    let mut statement = connection.prepare_cached(&format!(
+    let mut statement = connection.prepare_cached(
         "SELECT source, ifnull(url, 'a source that it has forgotten'), created, shape
-         FROM _tapline_tables LEFT JOIN _tapline_sources ON id = source
-         WHERE name = ?1 AND lower(name) IN ({MARKED})"
-    ))?;
+         FROM _tapline_tables LEFT JOIN _tapline_sources ON id = source WHERE name = ?1",
+    )?;
     let owner = statement.query_one([table], |row| {
         Ok(Owner {
             source_id: row.get(0)?,
@@ -217,7 +216,27 @@ pub(super) fn owner(connection: &Connection, table: &str) -> Result<Option<Owner
             shape: Shape(row.get(3)?),
         })
     });
-    Ok(owner.optional()?)
+    match owner.optional()? {
+        Some(owner) if is_marked(connection, table)? => Ok(Some(owner)),
+        _ => Ok(None),
+    }
+}
+
+/// Whether it is among the [`MARKED`]. The schema has no index, so this search is kept short.
+fn is_marked(connection: &Connection, table: &str) -> Result<bool> {
+    let mut statement = connection.prepare_cached(
+        "SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = ?1 COLLATE NOCASE
+             AND name = '_tapline_feeds_' || ?1 COLLATE NOCASE",
+    )?;
+    Ok(statement.exists([table])?)
+}
+
+/// Whether another source has filled a table of this name.
+pub(super) fn has_rival(connection: &Connection, source_id: i64, table: &str) -> Result<bool> {
+    let rival = "SELECT 1 FROM _tapline_tables WHERE name = ?1 AND source <> ?2";
+    Ok(connection
+        .prepare_cached(rival)?
+        .exists(params![table, source_id])?)
 }
 
 pub(super) fn record(
@@ -245,8 +264,7 @@ pub(super) fn record(
         quoted(&format!("_tapline_feeds_{}", schema.name)),
         quoted(&schema.name),
     );
-    let marked = format!("SELECT lower(?1) IN ({MARKED})");
-    if !connection.query_one(&marked, [&schema.name], |row| row.get::<_, bool>(0))? {
+    if !is_marked(connection, &schema.name)? {
         connection.execute_batch(&format!(
             "DROP TRIGGER IF EXISTS {mark};
              CREATE TRIGGER {mark} AFTER INSERT ON {table} WHEN 0 BEGIN SELECT 1; END"

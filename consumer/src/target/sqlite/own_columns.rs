@@ -2,7 +2,7 @@
 
 use rusqlite::Connection;
 
-use super::catalog;
+use super::catalog::Owner;
 use super::existing::Existing;
 use super::values::{bind, stored};
 use crate::schema::quoted;
@@ -21,7 +21,7 @@ pub(super) struct OwnColumns {
 }
 
 impl OwnColumns {
-    pub fn set_aside(connection: &Connection, claim: &Claim) -> Result<Self> {
+    pub fn set_aside(connection: &Connection, claim: &Claim, owner: Option<Owner>) -> Result<Self> {
         let (schema, table) = (&claim.schema, quoted(&claim.schema.name));
         let mut own = Self {
             table: table.clone(),
@@ -29,7 +29,7 @@ impl OwnColumns {
             key: Vec::new(),
         };
         // Without an owner it is empty, or the operator has given its rows up.
-        let owner = catalog::owner(connection, &schema.name)?;
+
         let Some(old) = owner.and_then(|owner| owner.shape.parts()) else {
             return Ok(own);
         };

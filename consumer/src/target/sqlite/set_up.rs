@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use rusqlite::Connection;
 
-use super::catalog;
+use super::catalog::{self, Owner};
 use super::create::{bare_table, column_definition, create_index, declared_columns};
 use super::create::{index_name, secondary_indexes};
 use super::existing::Existing;
@@ -46,7 +46,10 @@ pub(super) fn check(
 ) -> Result<()> {
     check_schema(&claim.schema)?;
     match connection {
-        Some(connection) => judge(connection, source_id, claim).map(drop),
+        Some(connection) => {
+            let owner = catalog::owner(connection, &claim.schema.name)?;
+            judge(connection, source_id, claim, owner.as_ref()).map(drop)
+        }
         None => check_may_create(&claim.schema),
     }
 }
@@ -76,11 +79,12 @@ pub(super) fn replace(
 ) -> Result<()> {
     let schema = &claim.schema;
     check_schema(schema)?;
-    let verdict = judge(connection, Some(source_id), claim)?;
+    let owner = catalog::owner(connection, &schema.name)?;
+    let verdict = judge(connection, Some(source_id), claim, owner.as_ref())?;
     if matches!(verdict, Verdict::Adopt) {
         return finish(connection, source_id, claim, false, false);
     }
-    let own_columns = OwnColumns::set_aside(connection, claim)?;
+    let own_columns = OwnColumns::set_aside(connection, claim, owner)?;
     drop_key_index(connection, schema)?;
     match verdict {
         Verdict::Create => connection.execute_batch(&bare_table(schema))?,
@@ -108,7 +112,7 @@ pub(super) fn finish(
     for index in create_index(schema).into_iter().chain(secondary) {
         connection.execute(&index, [])?;
     }
-    if catalog::owner(connection, &schema.name)?.is_some_and(|old| old.source_id != source_id) {
+    if catalog::has_rival(connection, source_id, &schema.name)? {
         // A new schema version makes the old owner's consumer look again, and find its table gone.
         connection.execute_batch("CREATE VIEW _tapline_new AS SELECT 1; DROP VIEW _tapline_new")?;
     }
@@ -205,7 +209,12 @@ fn obstructed(table: &str, error: rusqlite::Error) -> Error {
         .with_next_step("change or drop what is in the way, then run this again")
 }
 
-fn judge(connection: &Connection, source_id: Option<i64>, claim: &Claim) -> Result<Verdict> {
+fn judge(
+    connection: &Connection,
+    source_id: Option<i64>,
+    claim: &Claim,
+    owner: Option<&Owner>,
+) -> Result<Verdict> {
     let (schema, name) = (&claim.schema, &claim.schema.name);
     let Some(existing) = Existing::find(connection, name)? else {
         return check_may_create(schema).map(|()| Verdict::Create);
@@ -213,13 +222,13 @@ fn judge(connection: &Connection, source_id: Option<i64>, claim: &Claim) -> Resu
     if existing.kind != "table" {
         return Err(not_ordinary(name));
     }
-    let owner = catalog::owner(connection, name)?;
-    if let Some(refusal) = refusal_to_empty(schema, owner.as_ref().map(|it| &it.shape))
+
+    if let Some(refusal) = refusal_to_empty(schema, owner.map(|it| &it.shape))
         && existing.has_rows(connection)?
     {
         return Err(refusal);
     }
-    match &owner {
+    match owner {
         _ if claim.overwrite => {}
         Some(owner) if Some(owner.source_id) == source_id => {}
         Some(owner) => return Err(occupied(name, Some(&owner.url))),

@@ -440,3 +440,19 @@ fn names_and_values_stay_what_they_are_where_values_are_written_out() {
         rig.assert_equal(&["t"]);
     }
 }
+
+#[test]
+fn a_key_that_mysql_generates_is_left_alone() {
+    if mysql().is_mariadb() {
+        return println!("SKIPPED: only MySQL generates invisible keys");
+    }
+    let server = Server::builder(Engine::Mysql).set("sql_generate_invisible_primary_key", "1");
+    let server = server.start();
+    let rig = Rig::between(Rig::with_host(Kind::Mysql).source, Target::on(&server));
+    rig.source.define("k", &["n INTEGER", "s TEXT"], 0);
+    rig.source.put("k", 1, image![1, "a"]);
+    rig.once();
+    rig.source.put("k", 1, image![1, "b"]);
+    rig.catch_up();
+    rig.assert_equal(&["k"]);
+}
