@@ -121,7 +121,7 @@ fn postgres_is_followed_with_its_sequences_and_is_not_its_own_target() {
     }
     Process::run(&mut to(target.url(), "verify"), "").succeeded();
     scratch
-        .tapline(&format!("capture remove {}", source.url()))
+        .tapline(&format!("capture remove {} --force", source.url()))
         .succeeded();
 }
 
