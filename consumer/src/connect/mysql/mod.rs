@@ -30,7 +30,7 @@ const MAX_PACKET_BYTES: usize = 1 << 30;
 pub(crate) type Reply<T> = mysql_async::Result<T>;
 
 /// A request that has the connection until it is answered.
-type Launched = MaybeDone<BoxFuture<'static, (Conn, Reply<bool>)>>;
+type Launched = MaybeDone<BoxFuture<'static, (Conn, Reply<()>)>>;
 
 /// One session, whose futures run on the thread that waits for them.
 pub(crate) struct Connection {
@@ -107,23 +107,24 @@ impl Connection {
     /// [`Connection::collect`] must be the next call.
     pub fn launch<F>(&mut self, request: impl FnOnce(Conn) -> F) -> Result<()>
     where
-        F: Future<Output = (Conn, Reply<bool>)> + Send + 'static,
+        F: Future<Output = (Conn, Reply<()>)> + Send + 'static,
     {
         let line = self.line.take().ok_or_else(given_up)?;
         let launched = self.launched.insert(maybe_done(request(line).boxed()));
         self.watch.wait(async { _ = launched.now_or_never() })
     }
 
-    /// Waits for the request that was launched, and gives its verdict.
-    pub fn collect(&mut self) -> Result<Reply<bool>> {
+    /// Waits for the request that was launched.
+    pub fn collect(&mut self) -> Result<Reply<&Conn>> {
         let launched = self.launched.as_mut().ok_or_else(given_up)?;
         let done = self.watch.wait(async {
             (&mut *launched).await;
             Pin::new(launched).take_output()
         });
         let (line, reply) = done.inspect_err(|_| self.abandon())?.ok_or_else(given_up)?;
-        (self.line, self.launched) = (Some(line), None);
-        Ok(reply)
+        self.launched = None;
+        let line = &*self.line.insert(line);
+        Ok(reply.map(|()| line))
     }
 
     /// Ends the session, whose statement would otherwise keep its locks until it is done.

@@ -14,7 +14,7 @@ use crate::target::refusal::no_such_row;
 /// A statement for several rows has at most this many parameters. More gain nothing.
 const MAX_PARAMETERS: usize = 2048;
 /// The server makes a list of a thousand values into a table, and then scans.
-pub(super) const MAX_ROWS_PER_STATEMENT: usize = 512;
+const MAX_ROWS_PER_STATEMENT: usize = 512;
 
 pub(super) struct Batch {
     pub statement: Arc<Statement>,
@@ -23,8 +23,8 @@ pub(super) struct Batch {
     pub must_exist: bool,
 }
 
-/// How many rows a statement must find.
-#[derive(Clone, Copy, Default)]
+/// How many rows a batch must find.
+#[derive(Clone, Copy)]
 pub(super) struct Expectation {
     rows: Option<u64>,
     /// Whether they are counted as duplicates.
@@ -32,24 +32,19 @@ pub(super) struct Expectation {
 }
 
 impl Expectation {
-    pub const ONE_ROW: Self = Self {
-        rows: Some(1),
-        merges: false,
-    };
-
-    /// Takes what the server has said of the statement.
-    pub fn is_met(self, affected: u64, report: &str) -> bool {
-        self.rows.is_none_or(|rows| {
-            rows == if self.merges {
-                duplicates(report)
-            } else {
-                affected
-            }
-        })
+    /// What the last statement found, if that was one for several rows.
+    pub fn found(self, line: &Conn) -> u64 {
+        match self.merges {
+            true => duplicates(&line.info()),
+            false => line.affected_rows(),
+        }
     }
 
-    fn is_met_on(self, line: &Conn) -> bool {
-        self.is_met(line.affected_rows(), &line.info())
+    pub fn check(self, found: u64) -> Result<()> {
+        match self.rows {
+            Some(rows) if rows != found => Err(no_such_row()),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -61,27 +56,26 @@ impl Batch {
         };
         let statement = session.attempt(async |line, prepared| prepared.get(line, &sql).await)?;
         let statement = statement.map_err(explain)?;
-        let expectation = self.expectation(self.rows.len());
-        session.launch(|mut line| async move {
+        session.pending = Some(self.expectation());
+        session.connection.launch(|mut line| async move {
             let reply = line.exec_batch(statement, as_they_are(self.rows)).await;
-            let verdict = reply.map(|()| expectation.is_met_on(&line));
-            (line, verdict)
+            (line, reply)
         })
     }
 
     /// Waits for the server, and gives its refusal as it came.
     pub fn attempt(self, session: &mut Session) -> Result<Reply<()>> {
+        let expectation = self.expectation();
         match session.attempt(async |line, prepared| self.send(line, prepared).await)? {
-            Ok(false) => Err(no_such_row()),
-            reply => Ok(reply.map(drop)),
+            Ok(found) => expectation.check(found).map(Ok),
+            Err(failure) => Ok(Err(failure)),
         }
     }
 
-    /// That of one statement for so many of its rows.
-    pub fn expectation(&self, rows: usize) -> Expectation {
+    fn expectation(&self) -> Expectation {
         Expectation {
-            rows: self.must_exist.then_some(rows as u64),
-            merges: rows > 1 && self.statement.many.as_ref().is_some_and(|many| many.merges),
+            rows: self.must_exist.then_some(self.rows.len() as u64),
+            merges: self.statement.many.as_ref().is_some_and(|many| many.merges),
         }
     }
 
@@ -96,31 +90,34 @@ impl Batch {
         (*bulk && self.rows.len() > 1).then(sql)
     }
 
-    /// Tells whether all rows were found.
-    async fn send(mut self, line: &mut Conn, prepared: &mut Prepared) -> Reply<bool> {
+    async fn send(self, line: &mut Conn, prepared: &mut Prepared) -> Reply<u64> {
+        let expectation = self.expectation();
         if let Some(sql) = self.bulk_sql() {
-            let expectation = self.expectation(self.rows.len());
             let statement = prepared.get(line, &sql).await?;
             line.exec_batch(statement, as_they_are(self.rows)).await?;
-            return Ok(expectation.is_met_on(line));
+            return Ok(expectation.found(line));
         }
-        let mut rows = std::mem::take(&mut self.rows).into_iter();
-        let Statement { many, origins, .. } = &*self.statement;
+
+        let Statement {
+            one, many, origins, ..
+        } = &*self.statement;
         let most = (MAX_PARAMETERS / origins.len().max(1)).clamp(1, MAX_ROWS_PER_STATEMENT);
+        let (mut rows, mut total) = (self.rows.into_iter(), 0);
         while rows.len() > 0 {
             // Powers of two keep the number of statements small.
             let count = many
                 .as_ref()
                 .map_or(1, |_| 1 << rows.len().min(most).ilog2());
             let values = rows.by_ref().take(count).flatten().collect();
-            prepared
-                .execute(line, &self.statement.text(count), values)
-                .await?;
-            if !self.expectation(count).is_met_on(line) {
-                return Ok(false);
-            }
+            total += match many {
+                Some(many) if count > 1 => {
+                    prepared.execute(line, &many.text(count), values).await?;
+                    expectation.found(line)
+                }
+                _ => prepared.execute(line, one, values).await?,
+            };
         }
-        Ok(true)
+        Ok(total)
     }
 }
 

@@ -1,8 +1,11 @@
 //! Who is at work on a database, told by named locks. A lock ends with its session, after that
 //! session's transaction.
 
-use super::session::Session;
+use std::sync::Arc;
 
+use super::batch::Batch;
+use super::session::Session;
+use super::statements::Statement;
 use super::{MySql, TABLE_OPTIONS, listed};
 use crate::connect::mysql::{code, explain};
 use crate::target::server::dialect::Mode;
@@ -86,15 +89,23 @@ impl MySql {
 }
 
 /// The statement with which a transaction keeps a repair out, or a repair all transactions.
-pub(super) fn gate(mode: Mode) -> Option<String> {
+pub(super) fn gate(mode: Mode) -> Option<Batch> {
     let lock = match mode {
         Mode::Apply => "LOCK IN SHARE MODE",
         Mode::Hold => "FOR UPDATE",
         Mode::Write | Mode::Durable | Mode::Snapshot => return None,
     };
-    Some(format!(
-        "SELECT id INTO @tapline FROM {GATE} WHERE id = 1 {lock}"
-    ))
+    let one = format!("SELECT id INTO @tapline FROM {GATE} WHERE id = 1 {lock}");
+    Some(Batch {
+        statement: Arc::new(Statement {
+            one,
+            many: None,
+            origins: Vec::new(),
+            bulk: false,
+        }),
+        rows: vec![Vec::new()],
+        must_exist: false,
+    })
 }
 
 fn kill(session: &mut Session, id: &str) -> Result<()> {

@@ -9,7 +9,6 @@ mod find;
 mod locks;
 mod preflight;
 mod read;
-mod script;
 mod sequences;
 mod session;
 mod statements;
@@ -30,9 +29,8 @@ use crate::connect::mysql::MysqlUrl;
 use crate::sequence::{NumberedColumn, Sequence};
 use crate::{Action, Result, Schema, Stop};
 use aside::Aside;
-use batch::Expectation;
+use batch::Batch;
 use commit::Portrait;
-use script::Script;
 use session::{Session, parameters};
 use write::Writer;
 
@@ -50,8 +48,8 @@ pub(crate) struct MySql {
     /// Whether table names that differ only in letter case are one.
     ignores_case: bool,
     database_hash: u32,
-    /// Small statements, which wait for more or for the commit.
-    deferred: Script,
+    /// The statements of a small transaction, which wait for its commit.
+    deferred: Vec<Batch>,
     asides: Vec<Aside>,
     /// Each table as it was when it was last looked up.
     portraits: HashMap<String, Portrait>,
@@ -90,7 +88,7 @@ impl Server for MySql {
             session,
             ignores_case: folds != "0",
             database_hash: crc32fast::hash(database.as_bytes()),
-            deferred: Script::default(),
+            deferred: Vec::new(),
             asides: Vec::new(),
             portraits: HashMap::default(),
             written: Vec::new(),
@@ -160,9 +158,7 @@ impl Server for MySql {
 
     fn begin(&mut self, mode: Mode) -> Result<()> {
         self.session.begin(mode)?;
-        if let Some(gate) = locks::gate(mode) {
-            self.deferred.push(&gate, [], Expectation::default());
-        }
+        self.deferred.extend(locks::gate(mode));
         Ok(())
     }
 
@@ -180,7 +176,7 @@ impl Server for MySql {
     }
 
     fn rollback(&mut self) {
-        self.deferred = Script::default();
+        self.deferred.clear();
         self.written.clear();
         self.session.rollback();
         if self.drop_asides().is_err() {

@@ -6,9 +6,9 @@ use foldhash::HashMap;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row, Value as Parameter};
 
+use super::batch::Expectation;
 use super::values::text_of;
 use crate::connect::mysql::{Connection, MysqlUrl, Reply, explain};
-use crate::target::refusal::no_such_row;
 use crate::target::server::dialect::Mode;
 use crate::{Error, ErrorKind, Result, Stop};
 
@@ -43,8 +43,8 @@ pub(super) struct Session {
     pub max_packet_bytes: usize,
     /// That of the open transaction.
     pub mode: Option<Mode>,
-    /// Whether the server is working on a request that was launched.
-    is_pending: bool,
+    /// What the request that the server is working on must find.
+    pub pending: Option<Expectation>,
     /// It stays off between transactions, which then need no statement to begin.
     autocommit: bool,
     stop: Stop,
@@ -98,7 +98,7 @@ impl Session {
             is_mariadb: false,
             max_packet_bytes: 0,
             mode: None,
-            is_pending: false,
+            pending: None,
             autocommit: true,
             stop: stop.clone(),
         };
@@ -138,23 +138,6 @@ impl Session {
         &mut self,
         request: impl AsyncFnOnce(&mut Conn, &mut Prepared) -> Reply<T>,
     ) -> Result<Reply<T>> {
-        self.get_ready()?;
-        let prepared = &mut self.prepared;
-        self.connection
-            .attempt(async |line| request(line, prepared).await)
-    }
-
-    /// Leaves the server to work on a request, which tells whether it has found all its rows.
-    pub fn launch<F>(&mut self, request: impl FnOnce(Conn) -> F) -> Result<()>
-    where
-        F: Future<Output = (Conn, Reply<bool>)> + Send + 'static,
-    {
-        self.get_ready()?;
-        self.is_pending = true;
-        self.connection.launch(request)
-    }
-
-    fn get_ready(&mut self) -> Result<()> {
         self.settle()?;
         if self.autocommit != self.mode.is_none() {
             let set = format!("SET autocommit = {}", u8::from(self.mode.is_none()));
@@ -162,15 +145,18 @@ impl Session {
                 .run(async |line| line.query_drop(set).await)?;
             self.autocommit = self.mode.is_none();
         }
-        Ok(())
+        let prepared = &mut self.prepared;
+        self.connection
+            .attempt(async |line| request(line, prepared).await)
     }
 
     /// Waits for the request that is pending, and checks it.
     pub fn settle(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.is_pending) && !self.connection.collect()?.map_err(explain)? {
-            return Err(no_such_row());
-        }
-        Ok(())
+        let Some(expectation) = self.pending.take() else {
+            return Ok(());
+        };
+        let line = self.connection.collect()?.map_err(explain)?;
+        expectation.check(expectation.found(line))
     }
 
     pub fn try_execute(&mut self, sql: &str, values: Vec<Parameter>) -> Result<Reply<u64>> {

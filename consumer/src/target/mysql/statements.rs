@@ -1,6 +1,5 @@
 //! The SQL that changes the rows of one table.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -46,16 +45,6 @@ pub(super) struct Statement {
     pub origins: Vec<Origin>,
     /// Whether MariaDB's bulk protocol may run it.
     pub bulk: bool,
-}
-
-impl Statement {
-    /// More than one row only where it has `many`.
-    pub fn text(&self, rows: usize) -> Cow<'_, str> {
-        match &self.many {
-            Some(many) if rows > 1 => many.text(rows).into(),
-            _ => self.one.as_str().into(),
-        }
-    }
 }
 
 pub(super) struct Many {

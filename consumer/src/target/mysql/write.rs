@@ -5,7 +5,7 @@ use std::sync::Arc;
 use mysql_async::Value as Parameter;
 
 use super::MySql;
-use super::batch::{Batch, MAX_ROWS_PER_STATEMENT};
+use super::batch::Batch;
 use super::commit::Portrait;
 use super::statements::{Origin, Statement, Statements, Way, is_constrained};
 use super::values::{Guard, parameter};
@@ -20,10 +20,8 @@ const BATCH_BYTES: usize = 192 << 10;
 const PARAMETER_BYTES: usize = 12;
 /// So many batches of a set are filled side by side, for updates of different columns.
 const MAX_OPEN_BATCHES: usize = 32;
-/// The server takes longer to parse a larger batch than to prepare its statement and answer.
-const WRITTEN_OUT_BYTES: usize = 16 << 10;
-/// A script is sent once it has grown to this.
-const SCRIPT_BYTES: usize = 64 << 10;
+/// A transaction of up to so many statements waits for its commit, to go with it.
+pub(super) const MAX_DEFERRED_ROWS: usize = 12;
 
 pub(crate) struct Writer {
     pub(super) statements: Statements,
@@ -158,39 +156,19 @@ impl MySql {
     }
 
     fn submit(&mut self, batch: Batch, bytes: usize) -> Result<()> {
-        // Values may take twice the room when they are written out, beside the rest of a script.
-        let room = self.session.max_packet_bytes / 8;
-        let Statement { many, bulk, .. } = &*batch.statement;
-        let goes_singly = many.is_none() && !bulk;
-        if bytes > room || bytes > WRITTEN_OUT_BYTES && !goes_singly {
-            self.send_deferred()?;
-            return batch.apply(&mut self.session);
+        let waiting: usize = self.deferred.iter().map(|batch| batch.rows.len()).sum();
+        let is_small =
+            bytes * 2 * MAX_DEFERRED_ROWS <= self.session.max_packet_bytes.min(BATCH_BYTES);
+        if self.session.is_mariadb && is_small && waiting + batch.rows.len() <= MAX_DEFERRED_ROWS {
+            self.deferred.push(batch);
+            return Ok(());
         }
-        for rows in batch
-            .rows
-            .chunks(many.as_ref().map_or(1, |_| MAX_ROWS_PER_STATEMENT))
-        {
-            let (sql, expectation) = (
-                batch.statement.text(rows.len()),
-                batch.expectation(rows.len()),
-            );
-            self.deferred.push(&sql, rows.iter().flatten(), expectation);
-            if self.deferred.bytes() >= SCRIPT_BYTES.min(room) {
-                self.send_deferred()?;
-            }
-        }
-        Ok(())
+        self.send_deferred()?;
+        batch.apply(&mut self.session)
     }
 
     pub(super) fn send_deferred(&mut self) -> Result<()> {
-        if self.deferred.bytes() == 0 {
-            return Ok(());
-        }
-        let script = std::mem::take(&mut self.deferred);
-        self.session.launch(|mut line| async move {
-            let answers = script.run(&mut line).await;
-            (line, answers.map(|answers| answers.unmet.is_none()))
-        })
+        (self.deferred.drain(..)).try_for_each(|batch| batch.apply(&mut self.session))
     }
 }
 

@@ -427,7 +427,7 @@ fn a_key_gives_way_to_the_rowid_and_comes_back() {
 }
 
 #[test]
-fn names_and_values_stay_what_they_are_where_values_are_written_out() {
+fn names_and_values_that_look_like_sql_stay_what_they_are_in_a_small_transaction() {
     let rig = rig(r#"CREATE TABLE t (id TEXT PRIMARY KEY, "a`?" TEXT, "?;" TEXT)"#);
     rig.once();
     for sql in [
