@@ -74,7 +74,9 @@ impl Reader {
     fn attempt(&self, line: &str, shown: &str) -> Result<(), String> {
         let ran = Process::run(&mut self.shell(line), "");
         let printed = self.as_on_page(&ran.stdout);
-        let [wanted, found] = [shown, &printed].map(|it| Vec::from_iter(it.trim_end().lines()));
+        let [wanted, mut found] = [shown, &printed].map(|it| Vec::from_iter(it.trim_end().lines()));
+        // A busy machine may keep it waiting.
+        found.retain(|line| !line.starts_with("warning: waiting"));
         let is_same =
             wanted.len() == found.len() && wanted.iter().zip(found).all(|(a, b)| fits(a, b));
         match is_same && ran.status.success() {
