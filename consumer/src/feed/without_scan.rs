@@ -56,7 +56,10 @@ impl Feed<'_> {
         } else {
             self.empty(index);
         }
-        let from = self.tables.served(index).beginning.unwrap_or(now);
+        // One that the target holds has had the changes from the beginning on.
+        let is_new = self.tables.all[index].held.is_empty();
+        let beginning = self.tables.served(index).beginning;
+        let from = beginning.filter(|_| is_new).unwrap_or(now);
         self.tables.all[index].state = State::CatchingUp(from);
         self.must_reconcile = true;
         // A table on the target remembers where it began. But a backlog may have older definitions.
