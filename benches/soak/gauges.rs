@@ -6,7 +6,7 @@ use std::path::Path;
 use tapline_benches::Usage;
 
 /// A steady leak would double the figure from the second quarter to the last.
-const GROWTH: f64 = 1.25;
+const GROWTH: f64 = 1.15;
 
 #[derive(Default)]
 pub struct Gauges(BTreeMap<String, Vec<f64>>);

@@ -86,6 +86,7 @@ impl Feed<'_> {
             return Ok(false);
         }
         self.next_look = Instant::now() + LOOK_INTERVAL;
+        crate::memory::trim_now_and_then();
         self.retry_failed_loads();
         // How far a backlog has got is shown, and the journal pruned of it.
         self.is_unsettled |= self.backlog.start.is_some();
