@@ -326,7 +326,7 @@ fn what_is_no_captured_database_is_refused_and_left_alone() {
         (
             "it's plain.db",
             "capture is not enabled",
-            r"it'\''s plain.db' '.load",
+            r#"it's plain.db" '.load"#,
         ),
         (
             "it's plain.db",
