@@ -251,6 +251,8 @@ impl Server for MySql {
 
     fn exchange(&mut self, places: [&Place; 3]) -> Result<()> {
         let [one, other, free] = places.map(|place| self.path(place));
+        // A snapshot from before its rows came would find it empty. A rebuilt table refuses that.
+        self.session.run(&format!("ALTER TABLE {other} FORCE"))?;
         let rename = format!("RENAME TABLE {one} TO {free}, {other} TO {one}, {free} TO {other}");
         self.session.run(&rename)
     }
