@@ -14,7 +14,7 @@ use reader::Reader;
 /// and the text there that does.
 const RUN_BY_CI: [(&str, &str, &str); 6] = [
     ("make test", ".ci/run", "\nmake test\n"),
-    ("make demo", ".ci/run", "\nmake demo\n"),
+    ("make demo", ".ci/run", " make demo\n"),
     ("make", "Makefile", "\ndist: all postgres\n"),
     ("make postgres", "Makefile", "\ndist: all postgres\n"),
     ("sudo make install", "packaging/tests/run", " make install "),
