@@ -8,6 +8,7 @@ mod config;
 mod console;
 mod controller;
 mod deploy;
+mod environment;
 mod failure;
 mod gauge;
 mod http;
@@ -110,9 +111,14 @@ async fn dispatch(command: Command, console: Console) -> failure::Result<Verdict
     }
 }
 
+fn main() {
+    environment::set_up();
+    run_command();
+}
+
 // With two workers, signals are heard even while one is held up by output that nobody reads.
 #[tokio::main(worker_threads = 2)]
-async fn main() {
+async fn run_command() {
     let Arguments { command, json } = Arguments::parse();
     let console = Console::new(json);
     console.receive_log();
