@@ -28,7 +28,7 @@ pub fn program(name: &str) -> PathBuf {
         .join(name)
 }
 
-/// Compiles `tests/programs/NAME.c`. Call it once for each program.
+/// Compiles `tests/programs/NAME.c`.
 pub fn compiled(name: &str, flags: &[&str]) -> PathBuf {
     compiled_from(name, &[program(&format!("{name}.c"))], flags)
 }
@@ -46,8 +46,9 @@ pub fn linked(name: &str, source: PathBuf) -> PathBuf {
 
 pub fn compiled_from(name: &str, inputs: &[PathBuf], flags: &[&str]) -> PathBuf {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    // Another run of the tests may be using the last one.
-    let draft = folder.join(format!("{name}.{}", std::process::id()));
+    // Another test may be compiling it too, or using the last one.
+    let drafts = tempfile::tempdir_in(folder).unwrap();
+    let draft = drafts.path().join(name);
     let mut cc = Command::new("cc");
     cc.args([
         "-std=gnu99",
