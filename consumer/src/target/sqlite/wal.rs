@@ -17,10 +17,13 @@ const WAITING_PAGES: i64 = 1000;
 /// The log starts over only if all of it has been moved when a transaction begins. Under steady
 /// load that never happens by chance, so at this length the consumer waits for it.
 const MAX_LOG_PAGES: i64 = 16_000;
+/// The log has this before each page.
+const FRAME_HEADER_BYTES: i64 = 24;
 
 pub(super) struct LogMover {
     connection: Arc<Mutex<Connection>>,
     thread: Option<(SyncSender<()>, JoinHandle<()>)>,
+    frame_bytes: i64,
 }
 
 impl LogMover {
@@ -35,9 +38,11 @@ impl LogMover {
             Error::new(ErrorKind::Target, format!("cannot start a thread: {error}"))
         })?;
         writer.execute_batch("PRAGMA wal_autocheckpoint = 0")?;
+        let page_bytes: i64 = writer.query_one("PRAGMA page_size", [], |row| row.get(0))?;
         Ok(Self {
             connection,
             thread: Some((wake, thread)),
+            frame_bytes: FRAME_HEADER_BYTES + page_bytes,
         })
     }
 
@@ -49,12 +54,23 @@ impl LogMover {
         });
         let (pages, moved) = lengths.unwrap_or((MAX_LOG_PAGES, 0));
         if pages >= MAX_LOG_PAGES {
+            self.keep_room(writer, MAX_LOG_PAGES);
             move_pages(&self.connection);
         } else if let Some((wake, _)) = &self.thread
             && pages - moved >= WAITING_PAGES
         {
+            self.keep_room(writer, WAITING_PAGES);
             // If the channel is full, it has been woken already.
             let _ = wake.try_send(());
+        }
+    }
+
+    /// Cuts the file to `pages` when the log starts over, since it would keep its largest size
+    /// for good. Under load it stays long: overwriting is faster than growing.
+    fn keep_room(&self, writer: &Connection, pages: i64) {
+        let bytes = pages * self.frame_bytes;
+        if let Err(error) = writer.pragma_update(None, "journal_size_limit", bytes) {
+            log::warn!("cannot limit the target's write-ahead log: {error}");
         }
     }
 }
@@ -73,5 +89,32 @@ fn move_pages(connection: &Mutex<Connection>) {
     let connection = connection.lock().unwrap_or_else(PoisonError::into_inner);
     if let Err(error) = connection.query_one("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(())) {
         log::warn!("cannot checkpoint the target's write-ahead log: {error}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_file_shrinks_again_after_a_large_transaction() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("copy.db");
+        let writer = Connection::open(&path).unwrap();
+        let set_up = "PRAGMA page_size = 512; PRAGMA journal_mode = WAL; CREATE TABLE t(bytes)";
+        writer.execute_batch(set_up).unwrap();
+        let mover = LogMover::start(&path, &writer).unwrap();
+        let frames_after_writing = |pages: i64| {
+            let insert = "INSERT INTO t VALUES (zeroblob(? * 512))";
+            writer.execute(insert, [pages]).unwrap();
+            mover.after_commit(&writer);
+            let log = folder.path().join("copy.db-wal").metadata().unwrap();
+            log.len().cast_signed() / mover.frame_bytes
+        };
+        assert!(frames_after_writing(2 * MAX_LOG_PAGES) >= 2 * MAX_LOG_PAGES);
+        assert_eq!(frames_after_writing(WAITING_PAGES), MAX_LOG_PAGES);
+        // The thread may not have finished.
+        while writer.query_one("PRAGMA wal_checkpoint", [], |row| row.get(0)) != Ok(false) {}
+        assert_eq!(frames_after_writing(1), WAITING_PAGES);
     }
 }
