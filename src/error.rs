@@ -92,3 +92,20 @@ impl<T> During<T> for io::Result<T> {
         self.map_err(|cause| Error::io(action, path, &cause))
     }
 }
+
+/// A user's name or text in double quotes, for a message. Unlike `{:?}`, it keeps the combining
+/// marks that many scripts need.
+pub fn cited(name: &str) -> String {
+    format!("\"{}\"", name.escape_debug()).replace("\\'", "'")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::cited;
+
+    #[test]
+    fn a_cited_name_keeps_its_marks_and_stays_on_one_line() {
+        assert_eq!(cited("ग्राहक's"), "\"ग्राहक's\"");
+        assert_eq!(cited("a\"\\'\n\u{1b}"), r#""a\"\\'\n\u{1b}""#);
+    }
+}

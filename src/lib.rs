@@ -41,7 +41,7 @@ mod table;
 mod writer;
 
 pub use crash::crash_point;
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Result, cited};
 pub use event::{Change, Event, Gap, GapCause, Operation, Transaction};
 pub use ffi::exit;
 pub use journal::Journal;

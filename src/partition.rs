@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use crate::error::fail;
-use crate::{Journal, Result, Table};
+use crate::{Journal, Result, Table, cited};
 
 const PRIMARY: &str = "partition.primary";
 const LOCAL: &str = "partition.local.";
@@ -110,7 +110,9 @@ impl Journal {
             let member = &member.name;
             fail!(
                 Definition,
-                "table {name:?} must stay a primary while {member:?} is its partition"
+                "table {} must stay a primary while {} is its partition",
+                cited(name),
+                cited(member)
             );
         }
         match primary {
@@ -130,14 +132,17 @@ impl Journal {
         match members.iter().find(|member| member.number == primary) {
             None if number != primary => fail!(
                 Definition,
-                "table {primary} is no primary for {name:?}: define it first, with its own number \
-                 as `primary`"
+                "table {primary} is no primary for {}: define it first, with its own number \
+                 as `primary`",
+                cited(name)
             ),
             Some(primary) if !table.is_laid_out_as(primary) => {
                 let primary = &primary.name;
                 fail!(
                     Definition,
-                    "table {name:?} must have the FDT, DDM and options of its primary {primary:?}"
+                    "table {} must have the FDT, DDM and options of its primary {}",
+                    cited(name),
+                    cited(primary)
                 );
             }
             _ => {}

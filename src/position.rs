@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use bytes::{Buf, BufMut};
 
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, cited};
 
 /// Random, and fixed when the journal is created.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -21,9 +21,12 @@ impl FromStr for JournalId {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        u128::from_str_radix(text, 16)
-            .map(Self)
-            .map_err(|_| Error::new(ErrorKind::Invalid, format!("{text:?} is no journal id")))
+        u128::from_str_radix(text, 16).map(Self).map_err(|_| {
+            Error::new(
+                ErrorKind::Invalid,
+                format!("{} is no journal id", cited(text)),
+            )
+        })
     }
 }
 
@@ -86,7 +89,12 @@ impl FromStr for Position {
                 checksum: u32::from_str_radix(parts.next()?, 16).ok()?,
             })
         };
-        parse().ok_or_else(|| Error::new(ErrorKind::Invalid, format!("{text:?} is no position")))
+        parse().ok_or_else(|| {
+            Error::new(
+                ErrorKind::Invalid,
+                format!("{} is no position", cited(text)),
+            )
+        })
     }
 }
 

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use bincode::{Decode, Encode};
 
-use crate::Result;
 use crate::error::fail;
 use crate::fdt::{Fdt, RecordOptions};
 use crate::limits::{MAX_COLUMNS, MAX_DEFINITION, MAX_NAME};
+use crate::{Result, cited};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Encode, Decode)]
 pub struct Table {
@@ -87,7 +87,8 @@ impl Table {
             let name = &self.name;
             fail!(
                 Limit,
-                "the definition of table {name:?} exceeds {MAX_DEFINITION} bytes"
+                "the definition of table {} exceeds {MAX_DEFINITION} bytes",
+                cited(name)
             );
         }
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
@@ -119,16 +120,20 @@ impl Table {
         }
         let name = &self.name;
         if columns.len() > MAX_COLUMNS {
-            fail!(Limit, "table {name:?} has more than {MAX_COLUMNS} columns");
+            fail!(
+                Limit,
+                "table {} has more than {MAX_COLUMNS} columns",
+                cited(name)
+            );
         }
         if let Layout::Fdt { fdt, ddm } = &self.layout {
             let parsed =
                 Fdt::parse_with_ddm(fdt, ddm.as_deref()).map_err(|cause| cause.to_string());
             if let Err(cause) = parsed.and(RecordOptions::from_attributes(&self.attributes)) {
-                fail!(Definition, "table {name:?}: {cause}");
+                fail!(Definition, "table {}: {cause}", cited(name));
             }
         } else if columns.is_empty() {
-            fail!(Definition, "table {name:?} has no columns");
+            fail!(Definition, "table {} has no columns", cited(name));
         }
         let (mut ids, mut names) = (HashSet::new(), HashSet::new());
         for Column {
@@ -138,13 +143,16 @@ impl Table {
             if !ids.insert(id) {
                 fail!(
                     Definition,
-                    "table {name:?} has two columns with the id {id}"
+                    "table {} has two columns with the id {id}",
+                    cited(name)
                 );
             }
             if !names.insert(column) {
                 fail!(
                     Definition,
-                    "table {name:?} has two columns named {column:?}"
+                    "table {} has two columns named {}",
+                    cited(name),
+                    cited(column)
                 );
             }
         }
@@ -153,7 +161,8 @@ impl Table {
         if !places.iter().copied().eq(0..places.len() as u16) {
             fail!(
                 Definition,
-                "the key of table {name:?} skips or repeats a place"
+                "the key of table {} skips or repeats a place",
+                cited(name)
             );
         }
         Ok(())

@@ -61,7 +61,7 @@ pub use map::Mapper;
 pub use nats::{NatsUrl, RelayOptions, relay};
 pub use pipeline::{Options, Outcome, Planned, check, replicate, replicate_to, replicate_with};
 pub use progress::{Counters, Event, Loading, Progress, Reason};
-pub use quoting::{quoted, shell_word};
+pub use quoting::shell_word;
 pub use request::{
     Create, Kind, OnCollision, OnError, Request, Setting, Strategy, TableMapping, UserExit,
 };
@@ -70,7 +70,7 @@ pub use shape::Shape;
 pub use steering::Steering;
 pub use stop::Stop;
 pub use stream::Stamp;
-pub use tapline::Position;
+pub use tapline::{Position, cited};
 pub use target::sink::Sink;
 pub use url::{SourceUrl, TargetUrl};
 pub use value::{Date, Decimal, Time, Value};

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use serde::Serialize;
 
 use crate::board::Board;
-use crate::quoted;
+use crate::cited;
 use crate::statistics::{Meter, Pulse, Statistics};
 use crate::target::Widened;
 
@@ -283,21 +283,21 @@ impl Display for Event {
             Self::Loading {
                 table,
                 reason: Reason::New,
-            } => write!(f, "loading {table}", table = quoted(table)),
+            } => write!(f, "loading {table}", table = cited(table)),
             Self::Loading { table, reason } => {
-                write!(f, "reloading {table}: {reason}", table = quoted(table))
+                write!(f, "reloading {table}: {reason}", table = cited(table))
             }
             Self::Loaded { table, rows: 1 } => {
-                write!(f, "loaded {table}: 1 row", table = quoted(table))
+                write!(f, "loaded {table}: 1 row", table = cited(table))
             }
             Self::Loaded { table, rows } => {
-                write!(f, "loaded {table}: {rows} rows", table = quoted(table))
+                write!(f, "loaded {table}: {rows} rows", table = cited(table))
             }
             Self::Failed { table, reason } => {
                 write!(
                     f,
                     "cannot load {table}; the other tables go on: {reason}",
-                    table = quoted(table)
+                    table = cited(table)
                 )
             }
             Self::Widened(Widened {
@@ -309,11 +309,11 @@ impl Display for Event {
             }) => write!(
                 f,
                 "widened {column} of {table} from {from} to {to}, since a value did not fit",
-                column = quoted(column),
-                table = quoted(table)
+                column = cited(column),
+                table = cited(table)
             ),
             Self::Altered { table, change } => {
-                write!(f, "altered {table}: {change}", table = quoted(table))
+                write!(f, "altered {table}: {change}", table = cited(table))
             }
             Self::Capturing { slot } => write!(
                 f,
@@ -336,27 +336,25 @@ impl Display for Event {
             Self::Dropped { table } => write!(
                 f,
                 "{table} is no longer captured at the source; the target keeps its rows",
-                table = quoted(table)
+                table = cited(table)
             ),
             Self::LeftBehind { table } => write!(
                 f,
                 "{table} is no longer selected; the target keeps its rows, which will go stale",
-                table = quoted(table)
+                table = cited(table)
             ),
-            Self::Uncovered { table, reason } => write!(
-                f,
-                "{table} is not captured: {reason}",
-                table = quoted(table)
-            ),
+            Self::Uncovered { table, reason } => {
+                write!(f, "{table} is not captured: {reason}", table = cited(table))
+            }
             Self::Advice { table, statement } => write!(
                 f,
                 "each update or delete reloads {table}, until this is run at the source: {statement}",
-                table = quoted(table)
+                table = cited(table)
             ),
             Self::Emptied { table } => write!(
                 f,
                 "emptied {table}, which holds only what the source sends from here on",
-                table = quoted(table)
+                table = cited(table)
             ),
             Self::Overridden {
                 table,
@@ -373,26 +371,26 @@ impl Display for Event {
                 } else {
                     format!("{rows} collisions, the first")
                 },
-                table = quoted(table)
+                table = cited(table)
             ),
             Self::SetAside { id, reason, .. } => write!(
                 f,
                 "a transaction was set aside, until tapline aside apply {id} is run: {reason}"
             ),
             Self::Offline { table, reason } => {
-                write!(f, "{table} is offline: {reason}", table = quoted(table))
+                write!(f, "{table} is offline: {reason}", table = cited(table))
             }
             Self::Outdated { table, reason } => {
                 write!(
                     f,
                     "{table} will be reloaded when it is started: {reason}",
-                    table = quoted(table)
+                    table = cited(table)
                 )
             }
             Self::Missed { table, reason } => write!(
                 f,
                 "the target lacks some changes to {table}, and goes on without them: {reason}",
-                table = quoted(table)
+                table = cited(table)
             ),
             Self::Waiting { reason } => write!(f, "waiting: {reason}"),
             Self::Serial => f.write_str("SQLite takes one writer at a time, so one loader is used"),

@@ -1,11 +1,6 @@
-//! Users' names and paths, as messages show them.
+//! Users' names and paths, in the commands that messages suggest.
 
 use std::fmt::Display;
-
-/// A name in double quotes. Unlike `{:?}`, it keeps the combining marks that many scripts need.
-pub fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.escape_debug()).replace("\\'", "'")
-}
 
 /// One word of a command that the user may paste into a shell.
 pub fn shell_word(word: impl Display) -> String {

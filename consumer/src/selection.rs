@@ -1,7 +1,7 @@
 //! Which of a source's tables are wanted.
 
 use crate::source::Source;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, cited};
 
 /// How many table names an error lists.
 const LISTED_NAMES: usize = 20;
@@ -43,7 +43,7 @@ impl Selection {
             [] => "have the source capture a table first".to_owned(),
             names => format!("choose among {}", names.join(", ")),
         };
-        let message = format!("no captured table matches {pattern:?}");
+        let message = format!("no captured table matches {}", cited(pattern));
         let error = Error::new(ErrorKind::Invalid, message);
         Err((pattern, error.with_next_step(next_step)))
     }

@@ -10,7 +10,7 @@ use crate::nats::{NatsUrl, remote};
 use crate::source::{self, Source};
 use crate::target::Target;
 use crate::target::sqlite::SqliteTarget;
-use crate::{Error, ErrorKind, Result, Stop};
+use crate::{Error, ErrorKind, Result, Stop, cited};
 
 /// Where changes come from.
 #[derive(Clone, Debug, Eq, PartialEq)]
@@ -245,7 +245,7 @@ fn unknown(role: &str, url: &str, forms: &str) -> Error {
         }
         Some((scheme, "" | "//")) => format!("the {role} \"{scheme}:\" names no path"),
         Some((scheme, _)) => format!("\"{scheme}:\" is not a kind of {role} that tapline knows"),
-        None => format!("the {role} {url:?} does not say what kind it is"),
+        None => format!("the {role} {} does not say what kind it is", cited(url)),
     };
     Error::new(ErrorKind::Invalid, message).with_next_step(format!("write it as {forms}"))
 }

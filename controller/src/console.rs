@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use indicatif::{HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde::Serialize;
 use serde_json::json;
-pub use tapline_consumer::{quoted, shell_word};
+pub use tapline_consumer::{cited, shell_word};
 
 use crate::failure::{Failure, Kind, Result};
 

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
 use super::{
-    Fdt, Field, Format, Item, Mask, ParseError, check_size, lines, number, quoted, short_name,
+    Fdt, Field, Format, Item, Mask, ParseError, check_size, excerpt, lines, number, short_name,
 };
 
 const MAX_LONG_NAME_CHARS: usize = 32;
@@ -171,7 +171,7 @@ impl View {
         if !matches!(number(level), Some(1..=7)) {
             return Err(format!(
                 "{} is not a level from 1 to 7; a field reads like \"1 AA NAME A 20\"",
-                quoted(level)
+                excerpt(level)
             ));
         }
         let short_name = short_name(words.next().unwrap_or_default())?;
@@ -181,13 +181,13 @@ impl View {
         if long_name.chars().count() > MAX_LONG_NAME_CHARS {
             return Err(format!(
                 "{} is longer than {MAX_LONG_NAME_CHARS} characters",
-                quoted(long_name)
+                excerpt(long_name)
             ));
         }
         if long_name.contains(char::REPLACEMENT_CHARACTER) {
             return Err(format!(
                 "{} is not UTF-8; save the DDM as UTF-8",
-                quoted(long_name)
+                excerpt(long_name)
             ));
         }
         // A null indicator, a length or a count: facts about the field, not the field.
@@ -246,7 +246,7 @@ impl ValueView {
             .ok_or_else(|| {
                 format!(
                     "{} is none of the formats A, B, D, F, I, L, N, P, T and U",
-                    quoted(word)
+                    excerpt(word)
                 )
             })?;
         let format = char::from(letter.as_bytes()[0].to_ascii_uppercase());
@@ -274,7 +274,7 @@ impl ValueView {
             }),
             _ => Err(format!(
                 "{} is not a length such as 20 or 7.2",
-                quoted(size)
+                excerpt(size)
             )),
         }
     }
@@ -285,7 +285,7 @@ fn lists_no_field(line: &str) -> Result<bool, String> {
     if starts_with(line, "TYPE:") {
         let kind = line["TYPE:".len()..].trim();
         if !kind.is_empty() && !starts_with(kind, "ADABAS") {
-            return Err(format!("this DDM is for {}, not for Adabas", quoted(kind)));
+            return Err(format!("this DDM is for {}, not for Adabas", excerpt(kind)));
         }
         return Ok(true);
     }

@@ -1,6 +1,6 @@
 //! Derived descriptors. They take no room in a record, so they are checked and then dropped.
 
-use super::{number, quoted, short_name};
+use super::{excerpt, number, short_name};
 
 #[derive(Clone, Copy)]
 pub(super) enum Syntax {
@@ -22,7 +22,7 @@ pub(super) fn parse(syntax: Syntax, text: &str) -> Result<Descriptor, String> {
     let (name, parents) = split(syntax, &compact).ok_or_else(|| {
         format!(
             "{} is not a derived descriptor such as S1=AA(1,4),AB(1,2) or PH=PHON(AA)",
-            quoted(text)
+            excerpt(text)
         )
     })?;
     Ok(Descriptor {

@@ -1,6 +1,6 @@
 //! One definition of a field or group: `level,name[,length,format][,option]...`.
 
-use super::{number, quoted, short_name};
+use super::{excerpt, number, short_name};
 
 const MAX_LEVEL: usize = 7;
 const MAX_OCCURRENCES: usize = 65_534;
@@ -142,7 +142,7 @@ impl Entry {
             .ok_or_else(|| {
                 format!(
                     "{} is not a level from 1 to {MAX_LEVEL}; a definition reads like 1,AA,8,A",
-                    quoted(level_text)
+                    excerpt(level_text)
                 )
             })?;
         let name = short_name(items.next().unwrap_or_default())?;
@@ -162,7 +162,7 @@ impl Entry {
             if let Some(extra) = items.nth(1) {
                 return Err(format!(
                     "a periodic group takes nothing after PE, but has {}",
-                    quoted(extra)
+                    excerpt(extra)
                 ));
             }
             return Ok(Self::Group {
@@ -175,7 +175,7 @@ impl Entry {
             None => items
                 .next()
                 .and_then(number)
-                .ok_or_else(|| format!("{} is not a length in bytes", quoted(first)))?,
+                .ok_or_else(|| format!("{} is not a length in bytes", excerpt(first)))?,
         };
         let letter = items
             .next()
@@ -183,7 +183,7 @@ impl Entry {
         let format = Format::from_letter(letter).ok_or_else(|| {
             format!(
                 "{} is none of the formats A, B, F, G, P, U and W",
-                quoted(letter)
+                excerpt(letter)
             )
         })?;
         let mut field = Field::new(name, length, format);
@@ -263,7 +263,7 @@ impl Field {
             _ => {
                 let occurs = repetition("MU", option)?;
                 self.multiple = Some(
-                    occurs.ok_or_else(|| format!("{} is not a field option", quoted(option)))?,
+                    occurs.ok_or_else(|| format!("{} is not a field option", excerpt(option)))?,
                 );
             }
         }
@@ -279,7 +279,7 @@ impl Field {
             let names = MASKS.map(|(name, ..)| name).join(", ");
             return Err(format!(
                 "{} is not DT=E(mask) with one of the masks {names}",
-                quoted(option)
+                excerpt(option)
             ));
         };
         let formats = [
@@ -352,7 +352,7 @@ fn repetition(keyword: &str, option: &str) -> Result<Option<Occurs>, String> {
             .ok_or_else(|| {
                 format!(
                     "{} needs a count of at most {MAX_OCCURRENCES}",
-                    quoted(option)
+                    excerpt(option)
                 )
             }),
         _ => Ok(None),

@@ -10,6 +10,7 @@ mod statement;
 #[cfg(test)]
 mod tests;
 
+use crate::cited;
 use std::collections::HashSet;
 use std::fmt;
 
@@ -285,10 +286,10 @@ fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
 }
 
 /// A user's text as an error shows it: quoted, escaped and short.
-fn quoted(text: &str) -> String {
+fn excerpt(text: &str) -> String {
     match text.char_indices().nth(40) {
-        Some((end, _)) => format!("{:?}...", &text[..end]),
-        None => format!("{text:?}"),
+        Some((end, _)) => cited(&text[..end]) + "...",
+        None => cited(text),
     }
 }
 
@@ -306,7 +307,7 @@ fn short_name(text: &str) -> Result<String, String> {
         }
         _ => Err(format!(
             "{} is not a field name, which is a letter and then a letter or digit",
-            quoted(text)
+            excerpt(text)
         )),
     }
 }

@@ -1,7 +1,7 @@
 //! What an FDT does not say about a record's bytes. The host states it, and it travels to the
 //! consumer as attributes of the table.
 
-use super::quoted;
+use super::excerpt;
 
 const ATTRIBUTE_PREFIX: &str = "fdt.";
 
@@ -91,7 +91,7 @@ impl Encoding {
             Some(names) => Ok(Self(names[0])),
             None => Err(format!(
                 "the encoding {} is not known; EBCDIC text must be converted by the host, and the others are {}",
-                quoted(name),
+                excerpt(name),
                 Self::all().map(Self::name).collect::<Vec<_>>().join(", ")
             )),
         }
@@ -156,10 +156,10 @@ impl RecordOptions {
                 .settings()
                 .into_iter()
                 .find(|(name, _)| *name == wanted))
-            .ok_or_else(|| format!("the option {} needs a newer tapline", quoted(attribute)))?;
+            .ok_or_else(|| format!("the option {} needs a newer tapline", excerpt(attribute)))?;
             value
                 .parse(text)
-                .ok_or_else(|| format!("the option {wanted} cannot be {}", quoted(text)))?;
+                .ok_or_else(|| format!("the option {wanted} cannot be {}", excerpt(text)))?;
         }
         options.check()?;
         Ok(options)

@@ -1,7 +1,7 @@
 //! Finds the definitions in an FDT text, in either dialect, and drops all that surrounds them.
 
 use super::derived::Syntax;
-use super::{ParseError, lines, quoted};
+use super::{ParseError, excerpt, lines};
 
 pub(super) enum Statement<'a> {
     /// `level,name[,length,format][,option]...`
@@ -43,7 +43,7 @@ pub(super) fn for_each(
                 (None, Piece::Bare(text) | Piece::Continuation(text)) => {
                     return Err(fail(format!(
                         "{} is not a definition such as 1,AA,8,A; start a title or a comment with a semicolon",
-                        quoted(text)
+                        excerpt(text)
                     )));
                 }
             };
@@ -144,7 +144,7 @@ fn mainframe_pieces(mut rest: &str) -> Result<Vec<Piece<'_>>, String> {
             None => {
                 return Err(format!(
                     "{} is none of FNDEF=, COLDE=, HYPDE=, PHONDE=, SUBDE=, SUBFN=, SUPDE= and SUPFN=",
-                    quoted(head)
+                    excerpt(head)
                 ));
             }
         };

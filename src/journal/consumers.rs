@@ -9,7 +9,7 @@ use super::{Core, Journal};
 use crate::error::fail;
 use crate::limits::{MAX_CONSUMER_NAME, MAX_CONSUMERS};
 use crate::position::Offset;
-use crate::{Position, Result};
+use crate::{Position, Result, cited};
 
 const FREE: u64 = 0;
 const NAMED: u64 = 1;
@@ -169,10 +169,12 @@ impl Journal {
         let lock = core.lock()?;
         lock.free_lapsed_consumers();
         let Some(index) = self.idle_consumer(name)? else {
-            let known: Vec<String> = control.named_consumers().map(ConsumerSlot::name).collect();
+            let known = control.named_consumers().map(|slot| cited(&slot.name()));
+            let known = Vec::from_iter(known).join(", ");
             fail!(
                 Invalid,
-                "the journal has no consumer named {name:?}; it has {known:?}"
+                "the journal has no consumer named {}; it has [{known}]",
+                cited(name)
             );
         };
         control.consumers[index].state.set(FREE);
@@ -222,7 +224,11 @@ impl Journal {
             self.core
                 .is_alive(control.consumers[index].owner.load(SeqCst))
         }) {
-            fail!(Busy, "the consumer {name:?} is running: stop it first");
+            fail!(
+                Busy,
+                "the consumer {} is running: stop it first",
+                cited(name)
+            );
         }
         Ok(index)
     }

@@ -17,7 +17,7 @@ use crate::sys::fork::Birth;
 use crate::sys::hold::{self, Hold};
 use crate::sys::mapping::ControlMapping;
 use crate::sys::os;
-use crate::{JournalId, Options, Result};
+use crate::{JournalId, Options, Result, cited};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Whoever recovers holds this byte of the control file. Each handle holds the byte of its number.
@@ -131,10 +131,11 @@ fn create(dir: &Path, options: &Options) -> Result<()> {
         let name = file.during("list", dir)?.file_name();
         let entry = name.to_str().and_then(Entry::parse);
         if name != "lost+found" && !matches!(entry, Some(Entry::Draft { .. })) {
-            let dir = dir.display();
+            let (dir, name) = (dir.display(), name.to_string_lossy());
             fail!(
                 NotAJournal,
-                "{dir} is not a tapline journal, and is not empty: it holds {name:?}"
+                "{dir} is not a tapline journal, and is not empty: it holds {}",
+                cited(&name)
             );
         }
     }

@@ -10,7 +10,7 @@ use crate::plan::{Batch, Planner, Step, Tally};
 use crate::set_aside::{Cause, OpenEntry, Store};
 use crate::target::name_row;
 use crate::target::{Destination, Set, Transaction};
-use crate::{Derivation, Error, Event, Mapper, OnCollision, Result, Role};
+use crate::{Derivation, Error, Event, Mapper, OnCollision, Result, Role, cited};
 
 /// How much an attempt pays to learn of a failure.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
@@ -268,8 +268,9 @@ impl Work {
                 _ if is_named => error,
                 [_] => name_row(error, set, Some(self.position)),
                 _ => error.at(format_args!(
-                    "in {:?} for the transaction at {}",
-                    set.table.schema.name, self.position
+                    "in {} for the transaction at {}",
+                    cited(&set.table.schema.name),
+                    self.position
                 )),
             },
             table: Some(Arc::clone(set.table)),

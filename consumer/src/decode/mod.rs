@@ -9,7 +9,7 @@ use tapline::{Change, Layout, Operation, Table};
 
 use crate::changes::Certainty;
 use crate::target::Abilities;
-use crate::{Action, Changes, Error, ErrorKind, Result, Schema, Shape};
+use crate::{Action, Changes, Error, ErrorKind, Result, Schema, Shape, cited};
 
 /// Decodes the records of one source table, which may become rows of several target tables.
 pub trait Decoder: Send {
@@ -102,7 +102,12 @@ pub(crate) fn decode(
     let by_isn = certainty != Certainty::Exact && matches!(change.table.layout, Layout::Fdt { .. });
     let before = change.before.filter(|_| !by_isn);
     let after = || {
-        let message = || format!("a change to {:?} has no after image", change.table.name);
+        let message = || {
+            format!(
+                "a change to {} has no after image",
+                cited(&change.table.name)
+            )
+        };
         (change.after).ok_or_else(|| Error::new(ErrorKind::Record, message()))
     };
     let first_row = out.entries.len();

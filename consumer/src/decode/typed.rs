@@ -5,7 +5,7 @@ use tapline_sqlite::Affinity;
 
 use super::{Decoder, Wishes, default};
 use crate::changes::Certainty;
-use crate::{Action, Changes, Column, ColumnType, Error, ErrorKind, Hints, Result, Row};
+use crate::{Action, Changes, Column, ColumnType, Error, ErrorKind, Hints, Result, Row, cited};
 use crate::{Index, Schema, Storage, Value};
 
 pub(super) struct Typed {
@@ -138,7 +138,7 @@ impl Typed {
 
     #[cold]
     fn misfit(&self, fault: &str) -> Error {
-        let message = format!("a change to {:?} {fault}", self.schema[0].name);
+        let message = format!("a change to {} {fault}", cited(&self.schema[0].name));
         Error::new(ErrorKind::Record, message)
     }
 }

@@ -7,7 +7,7 @@ use tapline::Position;
 use super::layout::CHANGE_COLUMNS;
 use crate::stream::{RowChange, Stamp};
 use crate::value::date_and_time;
-use crate::{Changes, Date, Error, ErrorKind, Operation, Result, Row, Schema, Time, Value};
+use crate::{Changes, Date, Error, ErrorKind, Operation, Result, Row, Schema, Time, Value, cited};
 
 pub(crate) const OWN_COLUMNS: usize = CHANGE_COLUMNS.len();
 
@@ -207,7 +207,10 @@ fn moment(unix_microseconds: u64) -> Option<(Date, Time)> {
 
 #[cold]
 fn undecided(table: &str) -> Error {
-    let message = format!("a change leaves out a value that the filter of {table:?} needs");
+    let message = format!(
+        "a change leaves out a value that the filter of {} needs",
+        cited(table)
+    );
     Error::new(ErrorKind::Incomplete, message).with_next_step(
         "have the source send whole rows: on PostgreSQL, give the table REPLICA IDENTITY FULL",
     )

@@ -9,7 +9,7 @@ use super::{Derivation, Role};
 use crate::plan::alter::in_order;
 use crate::shape::{ColumnPart, Parts};
 use crate::target::Alteration;
-use crate::{Error, ErrorKind, Result, Schema, Shape, Value};
+use crate::{Error, ErrorKind, Result, Schema, Shape, Value, cited};
 
 /// So much of a name is kept in its alias, which every target must take.
 const KEPT_NAME_BYTES: usize = 48;
@@ -114,7 +114,7 @@ pub(crate) fn alias(column: &ColumnPart, attempt: u32) -> String {
 }
 
 fn unfit(schema: &Schema, fault: &str) -> Error {
-    let message = format!("the target's table {:?} {fault}", schema.name);
+    let message = format!("the target's table {} {fault}", cited(&schema.name));
     Error::new(ErrorKind::Mismatch, message)
         .with_next_step("rename or drop that table, or give the mapping another `target`")
 }

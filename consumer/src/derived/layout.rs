@@ -3,6 +3,7 @@
 use super::{Derivation, Role};
 use crate::{
     Column, ColumnType, Create, Error, ErrorKind, Hints, Index, Request, Result, Schema, Storage,
+    cited,
 };
 
 /// These come before the source's columns in a change table. The first is its key.
@@ -30,8 +31,9 @@ pub(super) fn check_names(schema: &Schema, of: Derivation) -> Result<()> {
         return Ok(());
     };
     let message = format!(
-        "{:?} needs the name {:?} for a column of its own",
-        schema.name, column.name
+        "{} needs the name {} for a column of its own",
+        cited(&schema.name),
+        cited(&column.name)
     );
     Err(Error::new(ErrorKind::Invalid, message)
         .with_next_step("give the source's column another name with `rename`"))

@@ -2,7 +2,7 @@
 
 use super::change_table::Appending;
 use crate::stream::RowChange;
-use crate::{Action, Error, ErrorKind, Result, Row, Value};
+use crate::{Action, Error, ErrorKind, Result, Row, Value, cited};
 
 /// `is_exact` is false while the queue may lack records or have too many, as after a gap.
 #[inline]
@@ -81,7 +81,8 @@ fn with_key(record: Row, key: Value<'static>, to: &mut Appending<'_>) -> Row {
 #[cold]
 fn unplaced(queue: &str) -> Error {
     let message = format!(
-        "an update does not tell whether its record was in the queue {queue:?}, and so where it belongs"
+        "an update does not tell whether its record was in the queue {}, and so where it belongs",
+        cited(queue)
     );
     Error::new(ErrorKind::Incomplete, message).with_next_step(
         "have the source send whole before images, or take the filter off that table",

@@ -5,7 +5,7 @@ use tapline::Table;
 
 use crate::shape::ColumnPart;
 use crate::{
-    Error, ErrorKind, Kind, Request, Result, Schema, Setting, Shape, Strategy, TableMapping,
+    Error, ErrorKind, Kind, Request, Result, Schema, Setting, Shape, Strategy, TableMapping, cited,
 };
 
 /// So much of a table's name is kept in that of its state table, which every target must take.
@@ -93,10 +93,11 @@ pub(crate) fn refusal_to_empty(schema: &Schema, held: Option<&Shape>) -> Option<
     let name = &schema.name;
     let message = match held.is_some_and(|shape| shape.role().is_derived()) {
         true => format!(
-            "the target's table {name:?} is a change table or a queue, which no load replaces"
+            "the target's table {} is a change table or a queue, which no load replaces",
+            cited(name)
         ),
         false if schema.hints.role.is_derived() => {
-            format!("the target's table {name:?} has rows already")
+            format!("the target's table {} has rows already", cited(name))
         }
         false => return None,
     };
@@ -176,7 +177,7 @@ fn check_queue(schema: &Schema, request: &Request, table: &Table) -> Result<()> 
     } else {
         return Ok(());
     };
-    let message = format!("{:?} is a queue file, {fault}", table.name);
+    let message = format!("{} is a queue file, {fault}", cited(&table.name));
     Err(Error::new(ErrorKind::Invalid, message)
         .with_next_step(next_step)
         .of_setting(request.setting("allow_queue_file")))

@@ -4,7 +4,7 @@ use super::without_scan::START_OVER;
 use super::{Ending, Feed};
 use crate::plan::alter::alterations;
 use crate::target::{Alteration, HeldTable, Setup, Stand, Standing};
-use crate::{Error, ErrorKind, Event, Kind, Reason, Result, Schema, Value};
+use crate::{Error, ErrorKind, Event, Kind, Reason, Result, Schema, Value, cited};
 
 impl Feed<'_> {
     /// Tells whether changes under these schemas can be applied now.
@@ -145,8 +145,9 @@ impl Feed<'_> {
         let old = schema.shape().first_lack(&held.shape).unwrap_or_default();
         let (name, position) = (&schema.name, self.position);
         let message = format!(
-            "the definition of {name:?} changes at {position} in a way that its rows cannot follow: \
-             the target has `{old}`, and the source `{new}`"
+            "the definition of {} changes at {position} in a way that its rows cannot follow: \
+             the target has `{old}`, and the source `{new}`",
+            cited(name)
         );
         Some(Err(
             Error::new(ErrorKind::Mismatch, message).with_next_step(START_OVER)
@@ -163,9 +164,9 @@ fn event(setup: &Setup) -> Option<Event> {
         return None;
     };
     let describe = |step: &Alteration| match step {
-        Alteration::Add(column) => format!("added {:?}", claim.schema.columns[*column].name),
-        Alteration::Rename { from, to } => format!("renamed {from:?} to {to:?}"),
-        Alteration::Drop(name) => format!("dropped {name:?}"),
+        Alteration::Add(column) => format!("added {}", cited(&claim.schema.columns[*column].name)),
+        Alteration::Rename { from, to } => format!("renamed {} to {}", cited(from), cited(to)),
+        Alteration::Drop(name) => format!("dropped {}", cited(name)),
     };
     let is_hidden = matches!(claim.schema.hints.role, crate::Role::State { .. });
     (!steps.is_empty() && !is_hidden).then(|| Event::Altered {

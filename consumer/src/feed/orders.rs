@@ -10,7 +10,7 @@ use super::tables::{Halt, State};
 use crate::selection::Selection;
 use crate::source::Source;
 use crate::steering::{Order, Wishes};
-use crate::{Error, ErrorKind, Event, Kind, Reason, Result};
+use crate::{Error, ErrorKind, Event, Kind, Reason, Result, cited};
 
 #[derive(Default)]
 pub(super) struct Orders {
@@ -205,7 +205,7 @@ impl Feed<'_> {
         let index = self.find(request, table)?;
         let halt = &mut self.tables.all[index].halt;
         if *halt == Some(Halt::Discarded) {
-            let message = format!("the backlog of {table:?} was deleted");
+            let message = format!("the backlog of {} was deleted", cited(table));
             return Err(Error::new(ErrorKind::Invalid, message).with_next_step("reload it"));
         }
         *halt = None;
@@ -222,7 +222,7 @@ impl Feed<'_> {
         match requests.position(|it| !it.is_retired && it.mapper.request().name == name) {
             Some(request) => Ok(request),
             None => {
-                let message = format!("the consumer has no request {name:?}");
+                let message = format!("the consumer has no request {}", cited(name));
                 Err(Error::new(ErrorKind::Invalid, message).with_next_step("deploy it first"))
             }
         }
@@ -236,6 +236,10 @@ impl Feed<'_> {
 }
 
 fn no_table(request: &str, table: &str) -> Error {
-    let message = format!("the request {request:?} has no table {table:?}");
+    let message = format!(
+        "the request {} has no table {}",
+        cited(request),
+        cited(table)
+    );
     Error::new(ErrorKind::Invalid, message).with_next_step("tapline status lists its tables")
 }

@@ -10,7 +10,7 @@ use crate::changes::Certainty;
 use crate::decode::{Decoder, Wishes, wishes_of};
 use crate::statistics::{Meter, TableSlot};
 use crate::target::{Abilities, HeldTable, Standing};
-use crate::{Error, ErrorKind, Kind, Mapper, Reason, Result, Schema};
+use crate::{Error, ErrorKind, Kind, Mapper, Reason, Result, Schema, cited};
 
 /// A request, as this session serves it.
 pub(super) struct Served {
@@ -425,19 +425,26 @@ pub(crate) fn collision(first: (&Mapper, &str), second: (&Mapper, &str), table: 
     let (first, second) = (first.1, second.1);
     let error = match request.name == other.name {
         true => {
-            let message =
-                format!("{first:?} and {second:?} would both fill the target's table {table:?}");
+            let message = format!(
+                "{} and {} would both fill the target's table {}",
+                cited(first),
+                cited(second),
+                cited(table)
+            );
             Error::new(ErrorKind::Mismatch, message)
                 .with_next_step("choose one of them with --tables")
         }
         false => {
             let message = format!(
-                "the requests {:?} and {:?} would both fill the target's table {table:?}",
-                other.name, request.name
+                "the requests {} and {} would both fill the target's table {}",
+                cited(&other.name),
+                cited(&request.name),
+                cited(table)
             );
             Error::new(ErrorKind::Mismatch, message).with_next_step(format!(
-                "leave {second:?} out of one of them, or give one a schema, a prefix or another \
-                 target table"
+                "leave {} out of one of them, or give one a schema, a prefix or another \
+                 target table",
+                cited(second)
             ))
         }
     };

@@ -9,7 +9,7 @@ use super::Feed;
 use super::tables::State;
 use crate::source::Source;
 use crate::target::{Checkpoint, Setup};
-use crate::{Error, ErrorKind, Event, Kind, Reason, Result};
+use crate::{Error, ErrorKind, Event, Kind, Reason, Result, cited};
 
 pub(super) const START_OVER: &str = "this source offers no scan to reload from. Keep a copy of the target if \
     you need one, then run this with --replace, which empties the tables concerned and goes on, \
@@ -109,7 +109,10 @@ impl Feed<'_> {
         }
         if !self.may_start_over(index) {
             let (name, position) = (&table.name, self.position);
-            let message = format!("cannot keep {name:?} up to date at {position}: {reason}");
+            let message = format!(
+                "cannot keep {} up to date at {position}: {reason}",
+                cited(name)
+            );
             return Err(Error::new(ErrorKind::Gap, message).with_next_step(START_OVER));
         }
         self.empty(index);

@@ -16,7 +16,7 @@ use crate::initial_state::TableScan;
 use crate::session::Session;
 use crate::source::Source;
 use crate::target::{Claim, Connection, Destination, HeldTable, Setup, Stand, Standing};
-use crate::{Error, ErrorKind, Event, Kind, Reason, Result};
+use crate::{Error, ErrorKind, Event, Kind, Reason, Result, cited};
 
 /// A load that has lost a connection starts again so often, before the whole session does. Only a
 /// new session ends what a lost connection may have left running on the target.
@@ -264,7 +264,7 @@ impl<'a> Worker<'a> {
                 {
                     self.pause = None;
                     if !std::mem::replace(&mut is_reported, true) {
-                        let reason = format!("{name:?} is loaded, but in use: {error}");
+                        let reason = format!("{} is loaded, but in use: {error}", cited(name));
                         session.progress.report(Event::Waiting { reason });
                     }
                     session.stop.sleep(PAUSE_FOR_A_LOCK);
@@ -381,7 +381,8 @@ impl<'a> Worker<'a> {
 /// Reading the table over and over would only burden the source.
 fn outrun(table: &str) -> Error {
     let message = format!(
-        "{table:?} changes during each of its loads, and the source does not log which rows do"
+        "{} changes during each of its loads, and the source does not log which rows do",
+        cited(table)
     );
     Error::new(ErrorKind::Source, message).with_next_step(
         "give it a primary key or REPLICA IDENTITY FULL, or leave it out with --tables",

@@ -3,13 +3,15 @@
 use std::collections::HashSet;
 use std::fmt::Write;
 
+use serde_json::json;
+
 use super::expression::{Columns, Datum, Expression, Type, can_cast, store_exactly};
 use super::output::{Output, Supply};
 use super::rules::Rules;
 use crate::schema::lasting;
 use crate::shape::ColumnPart;
 use crate::target::Form;
-use crate::{Changes, Column, ColumnType, Result, Schema, Storage, Value};
+use crate::{Changes, Column, ColumnType, Result, Schema, Storage, Value, cited};
 
 /// One target table, before it is named.
 pub(super) struct Layout {
@@ -88,10 +90,10 @@ impl Layout {
         }
         // Otherwise a column that comes back would pass for a new one, which old rows lack.
         let names = left_out.iter().map(|&c| source.columns[c].name.clone());
-        let renames = rules.given.rename.iter().map(|it| format!("{it:?}"));
+        let renames = rules.given.rename.iter().map(|it| json!(it).to_string());
         let mut rest = Vec::from_iter(names.chain(renames));
         rest.sort();
-        rest.iter().for_each(|it| essence += &format!("{it:?}"));
+        essence.extend(rest.iter().map(|it| json!(it).to_string()));
         Ok(Self {
             output: Output::new(source, &schema, supplies, filter),
             schema,
@@ -140,7 +142,7 @@ fn check_names(rules: &Rules, schema: &Schema) -> Result<()> {
             .iter()
             .filter(|it| it.name.eq_ignore_ascii_case(name));
         if alike.nth(1).is_some() {
-            let cause = format!("the target would have two columns called {name:?}");
+            let cause = format!("the target would have two columns called {}", cited(name));
             return Err(rules
                 .fault(key, Some(entry), cause)
                 .with_next_step("choose another name, or exclude or rename the other column"));
@@ -151,7 +153,7 @@ fn check_names(rules: &Rules, schema: &Schema) -> Result<()> {
 
 /// An expression's result depends on which columns its names mean, and on their types.
 fn describe(essence: &mut String, name: &str, spelling: &str, bound: &Expression, of: &Schema) {
-    let _ = write!(essence, "{name:?}={spelling:?}");
+    let _ = write!(essence, "{}", json!([name, spelling]));
     for input in &bound.inputs {
         let _ = write!(essence, "{}", ColumnPart::of(&of.columns[input.column]));
     }

@@ -11,7 +11,7 @@ use tapline::Table;
 use super::layout::Layout;
 use super::rules::Rules;
 use crate::schema::LeftOut;
-use crate::{Result, Schema};
+use crate::{Result, Schema, cited};
 
 #[derive(Debug, Default)]
 pub(super) struct Memory {
@@ -49,7 +49,7 @@ impl Memory {
             &rules.given.exclude,
         );
         let left_out = LeftOut {
-            scope: crc32fast::hash(format!("{scope:?}").as_bytes()),
+            scope: crc32fast::hash(serde_json::json!(scope).to_string().as_bytes()),
             ids: layout
                 .left_out
                 .iter()
@@ -59,8 +59,8 @@ impl Memory {
         let (known, mut kept) = (self.note(&left_out), layout.schema.columns.iter());
         if let Some(column) = kept.find(|it| it.id.is_some_and(|id| known.contains(&id))) {
             let cause = format!(
-                "the source has renamed a column that is left out to {:?}",
-                column.name
+                "the source has renamed a column that is left out to {}",
+                cited(&column.name)
             );
             let fault = rules.fault("exclude", None, cause);
             return Err(
@@ -82,7 +82,10 @@ impl Memory {
         match (mapping, tables.get(&table.number)) {
             (Some(mapping), _) => drop(tables.insert(table.number, mapping)),
             (None, Some(&earlier)) => {
-                let cause = format!("the source has renamed that table to {:?}", table.name);
+                let cause = format!(
+                    "the source has renamed that table to {}",
+                    cited(&table.name)
+                );
                 let fault = rules[earlier].fault("table", None, cause);
                 return Err(fault.with_next_step("give the mapping the new name"));
             }

@@ -23,7 +23,7 @@ use tapline::Table;
 use crate::decode::{self, Decoder, Wishes};
 use crate::selection::Selection;
 use crate::target::HeldTable;
-use crate::{Error, ErrorKind, Progress, Request, Result, Schema};
+use crate::{Error, ErrorKind, Progress, Request, Result, Schema, cited};
 use exit::Library;
 pub(crate) use exit::{Boundaries, ExitWork};
 use fan::Fan;
@@ -225,7 +225,7 @@ impl Mapper {
                 .iter()
                 .map(|it| it.hints.role.shown_name(&it.name));
             if let Some(twin) = shown.find(|name| !names.insert(name.to_lowercase())) {
-                let cause = format!("two mappings would fill the target's table {twin:?}");
+                let cause = format!("two mappings would fill the target's table {}", cited(twin));
                 let error = match route.mapping {
                     Some(index) => rules[index].fault("target", None, cause),
                     None => Error::new(ErrorKind::Invalid, cause),

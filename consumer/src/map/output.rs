@@ -3,7 +3,7 @@
 use super::expression::{Datum, Expression, Fault, Input, Outcome, store_exactly};
 use crate::changes::Entry;
 use crate::target::Form;
-use crate::{Action, Changes, Error, ErrorKind, Result, Row, Schema, Value};
+use crate::{Action, Changes, Error, ErrorKind, Result, Row, Schema, Value, cited};
 
 const MISFIT: Fault = Fault::Invalid("its type cannot hold the value exactly");
 
@@ -368,7 +368,7 @@ impl Output {
     #[cold]
     fn failure_of(&self, place: usize, fault: Fault, row: Row, out: &Changes) -> Error {
         self.failure(
-            &format!("the column {:?}", self.names[place]),
+            &format!("the column {}", cited(&self.names[place])),
             fault,
             row,
             out,
@@ -382,13 +382,18 @@ impl Output {
             self.source.describe_key(|c| out.get(row, c)),
         );
         let Fault::Invalid(cause) = fault else {
-            let message =
-                format!("an update of {table:?} ({key}) leaves out a value that {part} needs");
+            let message = format!(
+                "an update of {} ({key}) leaves out a value that {part} needs",
+                cited(table)
+            );
             return Error::new(ErrorKind::Incomplete, message).with_next_step(
                 "have the source send whole rows: on PostgreSQL, give the table REPLICA IDENTITY FULL",
             );
         };
-        let message = format!("cannot map a row of {table:?} ({key}): in {part}, {cause}");
+        let message = format!(
+            "cannot map a row of {} ({key}): in {part}, {cause}",
+            cited(table)
+        );
         Error::new(ErrorKind::Record, message).with_next_step(
             "change the mapping so that it takes such a row, or correct the row and reload the table",
         )

@@ -7,7 +7,7 @@ use tapline::Table;
 use super::Mapper;
 use crate::selection::Selection;
 use crate::source::Source;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, cited};
 
 impl Mapper {
     /// Refuses a request that names a secondary partition, though its primary stands for it.
@@ -19,9 +19,11 @@ impl Mapper {
     ) -> Result<()> {
         let (request, has_primary) = (self.request(), self.0.selection.includes(primary));
         let cause = format!(
-            "{secondary:?} is a partition of {primary:?}, which stands for all its partitions"
+            "{} is a partition of {}, which stands for all its partitions",
+            cited(secondary),
+            cited(primary)
         );
-        let next_step = format!("name {primary:?} instead{or_else}");
+        let next_step = format!("name {} instead{or_else}", cited(primary));
         let names_it = |pattern: &&String| {
             crate::selection::names(pattern, secondary)
                 || !has_primary && Selection::new(&[(*pattern).clone()]).includes(secondary)
@@ -58,7 +60,7 @@ impl Mapper {
                 ", with a `where` for the rows that you want",
             )?;
             if !request.all_partitions && self.0.selection.includes(primary) {
-                let message = format!("{primary:?} has no rows but those of its partitions");
+                let message = format!("{} has no rows but those of its partitions", cited(primary));
                 return Err(Error::new(ErrorKind::Invalid, message)
                     .with_next_step("leave all_partitions on, and choose rows with a `where`")
                     .of_setting(request.setting("all_partitions")));

@@ -12,7 +12,7 @@ use super::layout::Layout;
 use super::rules::Rules;
 use super::{Mapper, Prepared};
 use crate::decode::{self, Decoder, Wishes};
-use crate::{Create, Request, Result, Schema, Strategy, Value, derived};
+use crate::{Create, Request, Result, Schema, Strategy, Value, cited, derived};
 
 /// A source table, or one partition of it, under one mapping or none.
 #[derive(Clone)]
@@ -158,8 +158,8 @@ impl Route {
                 let mut layout = match mapping {
                     Some(rules) if rules.given.strategy.is_some() || rules.given.queue => {
                         let cause = format!(
-                            "a child table has the strategy of its file, {:?}",
-                            self.name
+                            "a child table has the strategy of its file, {}",
+                            cited(&self.name)
                         );
                         return Err(rules.fault("table", None, cause));
                     }
@@ -232,11 +232,8 @@ impl Route {
         name(schema, request, target, wishes.has_namespaces());
         let mut essence = layout.essence.clone();
         if let Some(exit) = &request.exit {
-            essence += &format!(
-                "{:?}{:?}",
-                exit.library.file_name().unwrap_or_default(),
-                exit.argument
-            );
+            let library = exit.library.file_name().unwrap_or_default();
+            essence += &serde_json::json!([library.to_string_lossy(), exit.argument]).to_string();
             // The rows that are there when a column is added must pass through the exit again.
             (schema.columns.iter_mut()).for_each(|column| column.default = Value::Unchanged);
         }

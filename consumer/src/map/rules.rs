@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use super::expression::{Syntax, sql_type};
 use crate::target::Form;
-use crate::{Error, ErrorKind, Request, Result, Setting, TableMapping};
+use crate::{Error, ErrorKind, Request, Result, Setting, TableMapping, cited};
 
 #[derive(Debug)]
 pub(super) struct Rules {
@@ -62,9 +62,11 @@ impl Rules {
     pub fn fault(&self, key: &'static str, entry: Option<&str>, cause: impl Display) -> Error {
         let table = &self.given.table;
         let message = match (key, entry) {
-            ("table", _) => format!("the mapping of {table:?}: {cause}"),
-            (_, None) => format!("`{key}` of {table:?}: {cause}"),
-            (_, Some(entry)) => format!("{entry:?} in `{key}` of {table:?}: {cause}"),
+            ("table", _) => format!("the mapping of {}: {cause}", cited(table)),
+            (_, None) => format!("`{key}` of {}: {cause}", cited(table)),
+            (_, Some(entry)) => {
+                format!("{} in `{key}` of {}: {cause}", cited(entry), cited(table))
+            }
         };
         let error = Error::new(ErrorKind::Invalid, message).with_next_step(match key {
             "where" | "computed" => "correct the expression, which is in PostgreSQL's SQL",

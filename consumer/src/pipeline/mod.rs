@@ -19,7 +19,7 @@ use crate::source::Source;
 use crate::target::sink::{Sink, SinkTarget};
 use crate::target::sqlite::SqliteTarget;
 use crate::target::{Connection, Target};
-use crate::{Error, ErrorKind, Event, Mapper, Progress, Reason, Request, Result, SourceUrl};
+use crate::{Error, ErrorKind, Event, Mapper, Progress, Reason, Request, Result, SourceUrl, cited};
 use crate::{Stage, Steering, Stop, TargetUrl};
 pub use preflight::{Planned, check};
 
@@ -55,7 +55,7 @@ impl Options {
 pub(crate) fn mappers(requests: &[Request]) -> Result<Vec<Mapper>> {
     let mut names = std::collections::HashSet::new();
     if let Some(twin) = requests.iter().find(|it| !names.insert(&it.name)) {
-        let message = format!("two requests have the name {:?}", twin.name);
+        let message = format!("two requests have the name {}", cited(&twin.name));
         return Err(Error::new(ErrorKind::Invalid, message).with_next_step("rename one of them"));
     }
     match requests {

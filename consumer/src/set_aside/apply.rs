@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::store::Reader;
 use crate::collision::distinct_runs;
 use crate::target::{Destination, Set, Target};
-use crate::{Action, Changes, Error, ErrorKind, Result, Value};
+use crate::{Action, Changes, Error, ErrorKind, Result, Value, cited};
 
 /// Changes are written once so many bytes of them have been read.
 const BATCH_BYTES: usize = 1 << 20;
@@ -57,7 +57,10 @@ impl Applying<'_> {
             self.check_unaltered(run)?;
         } else if !self.force && run.action == Action::Truncate {
             let name = &run.table.schema.name;
-            let message = format!("it empties {name:?}, also of the rows that have come since");
+            let message = format!(
+                "it empties {}, also of the rows that have come since",
+                cited(name)
+            );
             return Err(Error::new(ErrorKind::RowRejected, message));
         }
         let (key, changes) = (&run.table.schema.key, run.changes);
@@ -86,9 +89,9 @@ impl Applying<'_> {
             written.map_err(|error| match entries.len() == 1 && old.columns() > 0 {
                 true => {
                     let key = schema.describe_key(|column| changes.get(old, column));
-                    error.at(format_args!("in {:?} ({key})", schema.name))
+                    error.at(format_args!("in {} ({key})", cited(&schema.name)))
                 }
-                false => error.at(format_args!("in {:?}", schema.name)),
+                false => error.at(format_args!("in {}", cited(&schema.name))),
             })?;
         }
         Ok(())
@@ -114,14 +117,17 @@ impl Applying<'_> {
                 return Ok(());
             }
             let (name, key) = (&schema.name, schema.describe_key(expected));
-            let message = format!("the row of {name:?} ({key}) has changed since");
+            let message = format!("the row of {} ({key}) has changed since", cited(name));
             Err(Error::new(ErrorKind::RowRejected, message))
         })
     }
 }
 
 fn not_fed(table: &str) -> Error {
-    let message = format!("no request keeps {table:?} up to date as the source now defines it");
+    let message = format!(
+        "no request keeps {} up to date as the source now defines it",
+        cited(table)
+    );
     Error::new(ErrorKind::Mismatch, message)
         .with_next_step("start its request and let it catch up, or discard the entry")
 }

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Changes, Date, Decimal, Error, ErrorKind, Result, Row, Schema, Time, Value};
+use crate::{
+    Action, Changes, Date, Decimal, Error, ErrorKind, Result, Row, Schema, Time, Value, cited,
+};
 
 /// A column that is left out is unchanged, or unknown.
 type StoredRow = BTreeMap<String, Option<Stored>>;
@@ -170,7 +172,7 @@ pub(super) fn unreadable() -> Error {
 }
 
 pub(super) fn outdated(schema: &Schema) -> Error {
-    let message = format!("{:?} has other columns than it had then", schema.name);
+    let message = format!("{} has other columns than it had then", cited(&schema.name));
     Error::new(ErrorKind::Mismatch, message)
         .with_next_step("discard it, and mend the table with tapline verify --repair")
 }

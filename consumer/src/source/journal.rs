@@ -11,7 +11,7 @@ use tapline::{Journal, Options, Table};
 
 use super::control::{Switches, leave_out_disabled};
 use super::{Scan, Source};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, cited};
 use scan::OrderedScan;
 
 struct JournalSource {
@@ -136,7 +136,11 @@ impl Source for JournalSource {
 
     fn scan(&mut self, table: &str) -> Result<Option<Box<dyn Scan + '_>>> {
         if !self.offers_scan {
-            let message = format!("{} offers no scan, so {table:?} cannot be read", self.name);
+            let message = format!(
+                "{} offers no scan, so {} cannot be read",
+                self.name,
+                cited(table)
+            );
             return Err(Error::new(ErrorKind::Source, message));
         }
         let Some(table) = self.table(table)? else {

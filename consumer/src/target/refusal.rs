@@ -3,7 +3,7 @@
 use tapline::Position;
 
 use super::{Claim, Set};
-use crate::{Action, Create, Error, ErrorKind, Result, Schema};
+use crate::{Action, Create, Error, ErrorKind, Result, Schema, cited};
 
 pub(super) const TAKE_THE_ROW: &str =
     "change the target's table or its rows so that it takes this one, then run this again";
@@ -11,8 +11,11 @@ pub(super) const TAKE_THE_ROW: &str =
 /// `feeder` is the other source that fills the table, if one does.
 pub(super) fn occupied(table: &str, feeder: Option<&str>) -> Error {
     let message = match feeder {
-        Some(url) => format!("the target's table {table:?} is filled from {url}"),
-        None => format!("the target's table {table:?} holds rows that tapline did not put there"),
+        Some(url) => format!("the target's table {} is filled from {url}", cited(table)),
+        None => format!(
+            "the target's table {} holds rows that tapline did not put there",
+            cited(table)
+        ),
     };
     Error::new(ErrorKind::Occupied, message)
         .with_next_step("pass --replace to overwrite its rows, or leave it out with --tables")
@@ -21,8 +24,9 @@ pub(super) fn occupied(table: &str, feeder: Option<&str>) -> Error {
 /// Nothing tells whether rows that the user has put there have the source's rowids.
 fn lacks_rowids(table: &str) -> Error {
     let message = format!(
-        "the target's table {table:?} holds rows of yours, which changes cannot be applied to: \
-         they name their rows by the source's rowids"
+        "the target's table {} holds rows of yours, which changes cannot be applied to: \
+         they name their rows by the source's rowids",
+        cited(table)
     );
     Error::new(ErrorKind::Mismatch, message).with_next_step(
         "empty it and have a request of the kind \"copy\" fill it, or use \"synchronize\"",
@@ -43,8 +47,8 @@ pub(super) fn check_may_create(schema: &Schema) -> Result<()> {
         return Ok(());
     }
     let message = format!(
-        "the target has no table {:?}, and `create` is \"never\"",
-        schema.name
+        "the target has no table {}, and `create` is \"never\"",
+        cited(&schema.name)
     );
     Err(Error::new(ErrorKind::Mismatch, message)
         .with_next_step("make that table, or set create = \"if-missing\""))
@@ -78,14 +82,17 @@ pub(super) fn check_users_rows(
 }
 
 pub(super) fn not_ordinary(table: &str) -> Error {
-    let message = format!("the target's {table:?} is not an ordinary table with transactions");
+    let message = format!(
+        "the target's {} is not an ordinary table with transactions",
+        cited(table)
+    );
     Error::new(ErrorKind::Mismatch, message)
         .with_next_step("drop or rename it, or leave that table out with --tables")
 }
 
 /// `fault` says why the source's rows do not fit the table.
 pub(super) fn unfit(table: &str, fault: impl std::fmt::Display) -> Error {
-    let message = format!("the target's table {table:?} {fault}");
+    let message = format!("the target's table {} {fault}", cited(table));
     Error::new(ErrorKind::Mismatch, message).with_next_step(
         "alter or drop that table, or pass --replace to have it dropped and made anew",
     )
@@ -97,7 +104,7 @@ pub(super) fn tables_changed() -> Error {
 }
 
 pub(super) fn vanished(table: &str) -> Error {
-    let message = format!("the target's table {table:?} has vanished");
+    let message = format!("the target's table {} has vanished", cited(table));
     Error::new(ErrorKind::Unavailable, message)
 }
 
@@ -134,8 +141,8 @@ pub(crate) fn name_row(error: Error, set: &Set<'_>, transaction: Option<Position
         None => "its initial state".to_owned(),
     };
     let message = format!(
-        "cannot {verb} {:?} ({key}) for {place}: {error}",
-        schema.name
+        "cannot {verb} {} ({key}) for {place}: {error}",
+        cited(&schema.name)
     );
     Error::new(error.kind(), message)
         .with_next_step(error.next_step().unwrap_or(next_step))

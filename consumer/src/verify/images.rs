@@ -3,7 +3,7 @@
 use tapline::{Layout, Table, Value, Values};
 
 use crate::encoding::Hashes;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, cited};
 
 /// Names records as the source does, which need not be as the target does.
 pub(super) struct Identities {
@@ -82,6 +82,9 @@ fn fill_where(image: &[u8], other: &[u8], is_wanted: impl Fn(usize) -> bool) -> 
 }
 
 pub(super) fn lacks_image(table: &Table) -> Error {
-    let message = format!("a change to {:?} lacks an image that it needs", table.name);
+    let message = format!(
+        "a change to {} lacks an image that it needs",
+        cited(&table.name)
+    );
     Error::new(ErrorKind::Record, message)
 }

@@ -13,7 +13,7 @@ use crate::map::Route;
 use crate::selection::Selection;
 use crate::source::Source;
 use crate::target::{Checkpoint, HeldTable, Holdings, Standing, Target};
-use crate::{ErrorKind, Result, Schema, Stop, subscription};
+use crate::{ErrorKind, Result, Schema, Stop, cited, subscription};
 
 /// Small tables share a snapshot for this long.
 const SHARED_FOR: Duration = Duration::from_secs(1);
@@ -275,7 +275,7 @@ impl View {
             && !self.keeps_up(table, route)?
             && self.has_consumer()
         {
-            let purpose = format!("to load or alter {:?}", table.name);
+            let purpose = format!("to load or alter {}", cited(&table.name));
             let is_kept_up = |view: &mut Self| view.keeps_up(table, route);
             if !self.wait(self.patience_for_tables, &purpose, is_kept_up)? && self.has_consumer() {
                 self.patience_for_tables = Duration::ZERO;
@@ -354,7 +354,7 @@ impl View {
                     continue;
                 }
                 Ok(None) if index == 0 => "the target has no such table".to_owned(),
-                Ok(None) => format!("the target has no table {:?}", schema.name),
+                Ok(None) => format!("the target has no table {}", cited(&schema.name)),
                 Err(error) if error.kind() == ErrorKind::Mismatch => error.to_string(),
                 Err(error) => return Err(Halt::of_target(error)),
             };

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Verdict;
 use crate::client::{self, Client};
-use crate::console::{Console, counted, quoted, shell_word};
+use crate::console::{Console, cited, counted, shell_word};
 use crate::failure::{Failure, Result};
 use crate::protocol::{Command, Reply, Scope};
 use crate::signals::blocking;
@@ -248,7 +248,7 @@ pub async fn wait_for_loads(
 fn unloaded(table: &TableStatus, cause: Option<&String>) -> Failure {
     let mut message = format!(
         "{} in {}: {}",
-        quoted(&table.source_table),
+        cited(&table.source_table),
         table.target,
         table.state
     );

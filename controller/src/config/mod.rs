@@ -20,7 +20,7 @@ use serde::Deserialize;
 use tapline_consumer::{SourceUrl, TargetUrl};
 use toml::Spanned;
 
-use crate::console::quoted;
+use crate::console::cited;
 use crate::failure::{Failure, Result};
 pub use document::Document;
 pub use endpoint::{Endpoint, real_path};
@@ -169,7 +169,7 @@ impl Config {
             if targets.contains(&target) {
                 return Err(Problem::new(
                     given.span(),
-                    format!("{target} is named twice", target = quoted(&target)),
+                    format!("{target} is named twice", target = cited(&target)),
                 )
                 .with_next_step("remove one"));
             }
@@ -298,8 +298,8 @@ fn refuse_twin(
         written.span(),
         format!(
             "{name} is the same database as {twin}",
-            name = quoted(name),
-            twin = quoted(&twin)
+            name = cited(name),
+            twin = cited(&twin)
         ),
     )
     .with_next_step("keep one of the two, and name it in all the requests"))

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::console::quoted;
+use crate::console::cited;
 
 pub struct Problem {
     pub span: Range<usize>,
@@ -79,7 +79,7 @@ impl Problem {
             Self::new(span, format!("unknown value {}", shown(value)))
                 .with_next_step(suggestion(value, choices()))
         } else if let Some(key) = after("missing field `") {
-            Self::new(span, format!("this section lacks the key {key:?}"))
+            Self::new(span, format!("this section lacks the key {}", cited(key)))
                 .with_next_step(format!("add a line that begins {key} = "))
         } else if message.starts_with("invalid ") && !expected.is_empty() {
             Self::new(span, "this key cannot have such a value")
@@ -108,7 +108,7 @@ fn plainly(expected: &str) -> &str {
 pub fn shown(name: &str) -> String {
     let is_plain = |c: char| !c.is_ascii_punctuation() || "_-.'".contains(c);
     match is_name(name) && name.chars().all(is_plain) {
-        true => quoted(name),
+        true => cited(name),
         false => "(not shown, since it may be a secret)".to_owned(),
     }
 }
@@ -132,7 +132,7 @@ pub fn suggestion<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> 
     let nearest = known.iter().map(|name| (likeness(name), name));
     match nearest.max_by(|a, b| a.0.total_cmp(&b.0)) {
         Some((likeness, name)) if likeness > 0.8 => {
-            format!("did you mean {name}?", name = quoted(name))
+            format!("did you mean {name}?", name = cited(name))
         }
         Some(_) if known.len() > LISTED_NAMES => {
             format!("choose among {}, ...", known[..LISTED_NAMES].join(", "))

@@ -7,7 +7,7 @@ use tapline_consumer::{Kind, Progress, Stop, TargetUrl, beginning};
 use super::Controller;
 use super::store::Place;
 use crate::config::{Job, Key};
-use crate::console::quoted;
+use crate::console::cited;
 use crate::failure::Result;
 use crate::protocol::Reply;
 use crate::signals::blocking;
@@ -55,7 +55,7 @@ impl Controller {
             beginning::mark(&source, target, request, &progress, &Stop::default())
         });
         if let Err(error) = marked.await {
-            let request = quoted(&request);
+            let request = cited(&request);
             reply.warnings.push(format!(
                 "{request} takes no changes until {key} has reached both its ends: {error}"
             ));

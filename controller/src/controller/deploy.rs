@@ -10,7 +10,7 @@ use super::beginning::Beginning;
 use super::store::{Place, Saved, SavedConsumer};
 use super::{Active, Controller, rollback};
 use crate::config::{Config, Document, Job, Key, remote};
-use crate::console::{counted, quoted, timestamp};
+use crate::console::{cited, counted, timestamp};
 use crate::deploy::{self, Findings, KnownTable, Rigour};
 use crate::failure::{Failure, Result};
 use crate::protocol::{DrainTimeout, Origin, Reply};
@@ -185,8 +185,8 @@ impl Controller {
                         return Err(undrained(format!(
                             "{table} of {name} is offline in {}",
                             key.target,
-                            table = quoted(table),
-                            name = quoted(name)
+                            table = cited(table),
+                            name = cited(name)
                         )));
                     }
                     names.push(name.clone());
@@ -194,13 +194,13 @@ impl Controller {
                     // This deploy may be the cure, and the queue outlasts it.
                     let warning = format!(
                         "{name} is not running for {key}, so it was not drained",
-                        name = quoted(name)
+                        name = cited(name)
                     );
                     reply.warnings.push(warning);
                 } else if self.queued_rows(&key, name).await != Some(0) {
                     return Err(undrained(format!(
                         "{name} is not running for {key}",
-                        name = quoted(name)
+                        name = cited(name)
                     )));
                 }
             }

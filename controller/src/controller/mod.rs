@@ -25,7 +25,7 @@ use tokio::sync::Notify;
 
 use crate::alert::Alerts;
 use crate::config::{self, Config, Key};
-use crate::console::quoted;
+use crate::console::cited;
 use crate::failure::{Failure, Kind, Result};
 use crate::gauge::Gauges;
 use crate::protocol::{Command, Origin, Reply};
@@ -247,7 +247,7 @@ impl Active {
             let message = format!(
                 "{request} has no target {}",
                 config::shown(target),
-                request = quoted(request)
+                request = cited(request)
             );
             let known = route.targets.iter().map(String::as_str);
             return Err(Failure::invalid(message).with_next_step(config::suggestion(target, known)));

@@ -8,7 +8,7 @@ use tapline_consumer::selection::Selection;
 use super::Controller;
 use super::capture::Started;
 use crate::config::{shown, suggestion};
-use crate::console::{counted, quoted, shell_word};
+use crate::console::{cited, counted, shell_word};
 use crate::failure::{Failure, Result};
 use crate::protocol::{Reply, RequestState, Scope};
 use crate::state::TARGETS_STOPPED;
@@ -99,8 +99,8 @@ impl Controller {
                 let next_step = suggestion(pattern, names.iter().map(String::as_str));
                 let message = format!(
                     "no table of {request} matches {pattern}",
-                    request = quoted(request),
-                    pattern = quoted(pattern)
+                    request = cited(request),
+                    pattern = cited(pattern)
                 );
                 return Err(Failure::invalid(message).with_next_step(next_step));
             }
@@ -131,7 +131,7 @@ impl Controller {
                 let message = format!(
                     "{source} feeds no target {}",
                     shown(target),
-                    source = quoted(source)
+                    source = cited(source)
                 );
                 return Err(Failure::invalid(message).with_next_step(next_step));
             }
@@ -176,7 +176,7 @@ impl Controller {
         for name in requests.iter().filter(|it| saved.stopped.contains(*it)) {
             let warning = format!(
                 "{name} is stopped, and is loaded once it is started",
-                name = quoted(name)
+                name = cited(name)
             );
             reply.warnings.push(warning);
         }
@@ -251,7 +251,7 @@ fn tell_of_lost_tables(
     let (tables, target) = (counted(lost.len() as u64, "table"), &consumer.key.target);
     let message = format!(
         "{request} has {tables} offline in {target}, with no queue to go on from",
-        request = quoted(request)
+        request = cited(request)
     );
     let failure =
         Failure::invalid(message).with_next_step(format!("tapline reload {}", shell_word(request)));

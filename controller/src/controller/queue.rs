@@ -7,7 +7,7 @@ use tapline_consumer::{Kind, Link, SourceUrl, Strategy};
 use super::Controller;
 use super::beginning::Beginning;
 use crate::config::Key;
-use crate::console::{counted, quoted, shell_word};
+use crate::console::{cited, counted, shell_word};
 use crate::failure::Result;
 use crate::protocol::Reply;
 use crate::signals::blocking;
@@ -29,7 +29,7 @@ impl Controller {
             let target = &key.target;
             reply.say(format!(
                 "{verb} {queued} that {request} has queued for {target}",
-                request = quoted(request)
+                request = cited(request)
             ));
         }
         if !confirmed {

@@ -9,7 +9,7 @@ use super::Controller;
 use super::queue::beyond_reload;
 use super::store::{Place, Saved, SavedConsumer};
 use crate::config::{Config, Job, Key};
-use crate::console::quoted;
+use crate::console::cited;
 use crate::failure::{Failure, Kind};
 use crate::protocol::Reply;
 use crate::signals::blocking;
@@ -63,7 +63,7 @@ impl Controller {
             for request in old.requests.iter().filter(|it| !new.requests.contains(it)) {
                 let is_copy = request.kind == RequestKind::Copy;
                 if is_copy || beyond_reload(consumer, &request.name).await.is_some() {
-                    let name = quoted(&request.name);
+                    let name = cited(&request.name);
                     return Some(Err(format!("no reload could put {name} back as it was")));
                 }
             }

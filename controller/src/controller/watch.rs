@@ -8,7 +8,7 @@ use tapline_consumer::{Event, Reason, TableReport};
 use super::Controller;
 use crate::alert::{Alert, Alerts, Kind, Severity};
 use crate::config::Key;
-use crate::console::quoted;
+use crate::console::cited;
 use crate::failure::Failure;
 use crate::state::{Standing, State};
 
@@ -157,7 +157,7 @@ fn alert(message: String, state: Option<State>, previous: Option<State>) -> Aler
 fn of_table(table: &TableReport, state: State, previous: Option<State>) -> Alert {
     let mut message = format!(
         "{} of {}: {state}",
-        quoted(&table.source_table),
+        cited(&table.source_table),
         table.request
     );
     if let Some(last) = table

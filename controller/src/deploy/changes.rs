@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use toml::{Table, Value};
 
 use crate::config::{Config, Document};
-use crate::console::{quoted, shell_word};
+use crate::console::{cited, shell_word};
 use crate::protocol::{Action, Change, Reply};
 
 /// Values of these keys may be secrets, so only the keys are shown.
@@ -50,7 +50,7 @@ pub fn changes(deployed: &Document, running: Option<&Config>, new: &Config) -> R
         let was_used = running.is_some_and(|it| is_used(it, name.clone()));
         if was_used && !is_kept && !is_used(new, name.clone()) {
             reply.warnings.push(format!(
-                "no request is left for {name}, but it is captured until: tapline capture remove {}", shell_word(url), name = quoted(name)));
+                "no request is left for {name}, but it is captured until: tapline capture remove {}", shell_word(url), name = cited(name)));
         }
     }
     reply

@@ -9,7 +9,7 @@ use tokio::sync::Semaphore;
 
 use super::{KnownTable, cycle};
 use crate::config::{Config, Job, Key};
-use crate::console::{counted, quoted};
+use crate::console::{cited, counted};
 use crate::failure::{Failure, Result};
 use crate::protocol::Reply;
 use crate::signals::blocking;
@@ -131,7 +131,7 @@ impl Findings {
             if !table.has_key {
                 self.warnings.push(format!(
                     "{key}: {} has no key, so its updates and deletes are slow or reload it",
-                    quoted(&table.target_table)
+                    cited(&table.target_table)
                 ));
             }
             let targets = tables
@@ -173,10 +173,10 @@ fn rivals(config: &Config, tables: &BTreeMap<Key, Vec<KnownTable>>) -> Vec<Failu
     let failure = |((first, second), (target, name)): ((&String, &String), (&String, &String))| {
         let message = format!(
             "the requests {first} and {second} both write the table {name} of {target}",
-            first = quoted(first),
-            second = quoted(second),
-            name = quoted(name),
-            target = quoted(target)
+            first = cited(first),
+            second = cited(second),
+            name = cited(name),
+            target = cited(target)
         );
         let failure = Failure::invalid(message).with_next_step(
             "give one of them a `prefix` or a `schema`, or its table another `target`",
@@ -194,6 +194,6 @@ fn idle_sections(config: &Config) -> Vec<String> {
         return vec!["there is no request, so nothing is replicated".to_owned()];
     }
     let idle = sources.chain(targets);
-    idle.map(|name| format!("no request uses {name}", name = quoted(name)))
+    idle.map(|name| format!("no request uses {name}", name = cited(name)))
         .collect()
 }

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use pgrx::pg_sys::{self, AsPgCStr, Oid};
 use pgrx::{PgSqlErrorCode, pg_guard};
 use serde_json::{Value, json};
+use tapline::cited;
 
 use crate::describe::{self, Coverage, Identity};
 use crate::missing::Holders;
@@ -29,7 +30,7 @@ pub extern "C-unwind" fn show() -> *const c_char {
         None if request.is_empty() => json!({ "protocol": PROTOCOL }),
         _ => server::fail(
             PgSqlErrorCode::ERRCODE_INVALID_PARAMETER_VALUE,
-            format!("tapline does not know the request {request:?}"),
+            format!("tapline does not know the request {}", cited(request)),
             "Use a tapline command of the same version as the server's library.",
         ),
     };

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use tapline::Table;
+use tapline::{Table, cited};
 
 use crate::capture::Capture;
 use crate::catalog::{
@@ -52,7 +52,7 @@ pub(crate) fn enable(capture: &Capture, schema: &Schema) -> Result<String> {
         let tables = if count == 1 { "table" } else { "tables" };
         let mut report = format!("capturing {count} {tables} into {}", dir.display());
         for (name, reason) in choice.left_out {
-            report += &format!("\nnot captured: {name:?}: {reason}");
+            report += &format!("\nnot captured: {}: {reason}", cited(&name));
         }
         Ok(report)
     })

@@ -5,6 +5,8 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 
+use tapline::cited;
+
 use crate::ffi::code;
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -94,7 +96,8 @@ impl fmt::Display for Error {
             ),
             Self::Uncapturable { table, reason } => write!(
                 f,
-                "table {table:?} cannot be captured: {reason}; SELECT tapline_enable() leaves it out"
+                "table {} cannot be captured: {reason}; SELECT tapline_enable() leaves it out",
+                cited(table)
             ),
         }
     }

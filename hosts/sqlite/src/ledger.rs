@@ -98,7 +98,9 @@ impl Ledger {
             return shape.definition(number, lineage.generation.into(), &lineage.ids);
         }
         // It has lost its seal, or its SQL was edited. No cookie gives a generation below zero.
-        let generation = -1 - i64::from(checksum(format!("{marks:?}").as_bytes()));
+        let words = marks.iter().flat_map(|mark| [mark.name, mark.kind]);
+        let bytes = Vec::from_iter(words.flat_map(u32::to_le_bytes));
+        let generation = -1 - i64::from(checksum(&bytes));
         shape.definition(number, generation, &Lineage::begin(0, marks).ids)
     }
 

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::path::Path;
 
-use tapline::Value;
+use tapline::{Value, cited};
 
 use crate::ffi::{Cell, Change, Encoding, Operation, OwnedDb, Side, version};
 use crate::shape::{Affinity, Identity, Shape};
@@ -57,9 +57,10 @@ impl Encoder {
             return Err(Error::Uncapturable {
                 table: shape.name.clone(),
                 reason: format!(
-                    "SQLite before 3.49.1 reports wrong values for its column {column:?}, since \
+                    "SQLite before 3.49.1 reports wrong values for its column {}, since \
                      a VIRTUAL column or a WITHOUT ROWID key changes the order in which columns \
-                     are stored"
+                     are stored",
+                    cited(column)
                 ),
             });
         }
@@ -195,7 +196,7 @@ fn spoiled_column(shape: &Shape, version: i32) -> Option<&str> {
 #[cold]
 fn misfit(change: &Change) -> Error {
     Error::refused(format!(
-        "a change to table {:?} does not fit its definition; run SELECT tapline_enable() again",
-        change.table
+        "a change to table {} does not fit its definition; run SELECT tapline_enable() again",
+        cited(&change.table.to_string_lossy())
     ))
 }

@@ -2,6 +2,8 @@
 
 use std::ffi::CString;
 
+use tapline::cited;
+
 use crate::ffi::{Db, c_string};
 use crate::{Error, Result};
 
@@ -33,7 +35,7 @@ impl Schema {
         let mut schemas = Self::all(db)?.into_iter();
         let schema = schemas.find(|schema| schema.name.as_bytes().eq_ignore_ascii_case(name));
         let name = String::from_utf8_lossy(name);
-        schema.ok_or_else(|| Error::refused(format!("no database is attached as {name:?}")))
+        schema.ok_or_else(|| Error::refused(format!("no database is attached as {}", cited(&name))))
     }
 
     pub fn pragma(&self, name: &str) -> Result<CString> {

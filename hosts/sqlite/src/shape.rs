@@ -1,7 +1,7 @@
 //! What a table's rows look like: its columns, what identifies a row, and its definition.
 
 use tapline::limits::MAX_NAME;
-use tapline::{Layout, Table};
+use tapline::{Layout, Table, cited};
 
 use crate::alignment::Mark;
 use crate::ffi::{Db, Encoding, Row};
@@ -284,7 +284,8 @@ fn check_key(key: &[KeyPart], collations: &[String]) -> std::result::Result<Iden
     let of_key = key.iter().map(|part| &part.collation);
     if let Some(name) = of_key.chain(collations).find(is_foreign) {
         return Err(format!(
-            "it is WITHOUT ROWID, and only the application has its collation {name:?}"
+            "it is WITHOUT ROWID, and only the application has its collation {}",
+            cited(name)
         ));
     }
     for (place, part) in key.iter().enumerate() {

@@ -8,7 +8,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 
 use super::option_file::Reader;
 use super::settings::Settings;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, cited};
 
 const DEFAULT_PORT: u16 = 3306;
 /// Where Debian, Red Hat and the makers' own builds put it.
@@ -197,7 +197,8 @@ fn apply(options: &[(String, Option<String>)], mut settings: Settings) -> Result
                 "..."
             };
             return Err(invalid(format!(
-                "has the parameter {name:?}, which tapline does not support"
+                "has the parameter {}, which tapline does not support",
+                cited(name)
             )));
         }
     }

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::url::{Host, PostgresUrl, default_socket_folder};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, cited};
 
 pub(super) fn in_home(name: &str) -> Option<PathBuf> {
     std::env::home_dir().map(|home| home.join(name))
@@ -37,7 +37,11 @@ pub(super) fn service(name: &str) -> Result<Vec<(String, String)>> {
         return settings.map(setting).collect();
     }
     let files: Vec<_> = files.iter().map(|file| file.to_string_lossy()).collect();
-    let message = format!("the service {name:?} is not in {}", files.join(" or "));
+    let message = format!(
+        "the service {} is not in {}",
+        cited(name),
+        files.join(" or ")
+    );
     Err(Error::new(ErrorKind::Invalid, message)
         .with_next_step("add it, or name its file with PGSERVICEFILE"))
 }

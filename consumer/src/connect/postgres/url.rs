@@ -9,7 +9,7 @@ use std::str::FromStr;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::files;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, cited};
 
 const DEFAULT_PORT: u16 = 5432;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
@@ -149,7 +149,8 @@ impl PostgresUrl {
             let is_word = name.bytes().all(|b| b.is_ascii_lowercase() || b == b'_');
             let name = if is_word { name } else { "..." };
             return Err(invalid(format!(
-                "has the parameter {name:?}, which tapline does not support"
+                "has the parameter {}, which tapline does not support",
+                cited(name)
             )));
         };
         if !self.parameters.contains_key(name) {

@@ -14,7 +14,7 @@ use tapline::{Table, Values};
 
 use super::{Decoder, Wishes};
 use crate::changes::Certainty;
-use crate::{Action, Changes, Error, ErrorKind, Result, Row, Schema, Value};
+use crate::{Action, Changes, Error, ErrorKind, Result, Row, Schema, Value, cited};
 pub(crate) use codec::Codec;
 pub(crate) use definition::{is_text_form, namespace_on_target};
 pub(crate) use form::Form;
@@ -45,7 +45,7 @@ impl Rows {
     /// For a table of which [`is_its_table`] holds.
     pub fn new(table: &Table, wishes: Wishes) -> Result<Self> {
         let Some((schema, codecs)) = definition::read(table, wishes) else {
-            let message = format!("the definition of {:?} is not understood", table.name);
+            let message = format!("the definition of {} is not understood", cited(&table.name));
             return Err(Error::new(ErrorKind::Record, message)
                 .with_next_step("use tapline and tapline_postgres.so of the same version"));
         };
@@ -132,12 +132,15 @@ impl Rows {
     #[cold]
     fn misfit_of(&self, column: usize) -> Error {
         let name = &self.schema[0].columns[column].name;
-        self.misfit(&format!("has a value in {name:?} that is not of its type"))
+        self.misfit(&format!(
+            "has a value in {} that is not of its type",
+            cited(name)
+        ))
     }
 
     #[cold]
     fn misfit(&self, fault: &str) -> Error {
-        let message = format!("a change to {:?} {fault}", self.schema[0].name);
+        let message = format!("a change to {} {fault}", cited(&self.schema[0].name));
         Error::new(ErrorKind::Record, message)
     }
 }

@@ -6,7 +6,7 @@ use tapline::exit::{TAPLINE_EXIT_DELETE, TAPLINE_EXIT_INSERT, TAPLINE_EXIT_UPDAT
 use super::values;
 use crate::changes::Entry;
 use crate::decode::Decoder;
-use crate::{Action, Changes, Result, Row, Schema, Value};
+use crate::{Action, Changes, Result, Row, Schema, Value, cited};
 
 /// A change to a record, as a decoder is given it.
 pub(super) enum Record<'a> {
@@ -134,11 +134,14 @@ impl<'a> Call<'a> {
         let is_new = side == TAPLINE_EXIT_AFTER
             && matches!(self.entry.action, Action::Insert | Action::Upsert);
         if value == Value::Unchanged && (identifies || is_new) {
-            return Err(format!("made {name:?} unknown, which the target needs"));
+            return Err(format!(
+                "made {} unknown, which the target needs",
+                cited(name)
+            ));
         }
         self.is_altered = true;
         values::store(kind, value, self.out, row, column)
-            .ok_or_else(|| format!("gave {name:?} a value that it cannot hold exactly"))
+            .ok_or_else(|| format!("gave {} a value that it cannot hold exactly", cited(name)))
     }
 
     /// Passes the change on.

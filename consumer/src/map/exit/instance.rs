@@ -11,7 +11,7 @@ use tapline::{Position, Transaction};
 use super::call::Call;
 use super::ffi::{Answer, Described, Opened};
 use super::library::Library;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, cited};
 
 /// Reading the clock would cost more than a quick call, so one in so many stands for them all.
 const SAMPLED: u32 = 61;
@@ -232,7 +232,7 @@ impl State {
     #[cold]
     fn stopped_at(&self, call: &mut Call<'_>, answer: Answer) -> Error {
         let table = call.schema.hints.role.shown_name(&call.schema.name);
-        let place = format!("at a row of {table:?} ({})", call.key());
+        let place = format!("at a row of {} ({})", cited(table), call.key());
         let mistake = call.mistake.take().map(|mistake| format!("it {mistake}"));
         self.stopped(&place, &mistake.unwrap_or_else(|| answer.reason()))
     }

@@ -8,8 +8,8 @@ use super::input::{Collation, Columns, Input};
 use super::number::Operator;
 use super::signature::{Checked, miscount, operand_types, strict};
 use super::{Expression, Node, Syntax, text};
-use crate::Changes;
 use crate::target::Form;
+use crate::{Changes, cited};
 
 type Typed = (Node, Type);
 
@@ -210,7 +210,8 @@ impl Checker<'_> {
                 && !labels.iter().any(|label| label == text)
             {
                 return Err(format!(
-                    "{column:?} has no label '{text}', but only {}",
+                    "{} has no label '{text}', but only {}",
+                    cited(column),
                     labels.join(", ")
                 ));
             }
@@ -220,7 +221,8 @@ impl Checker<'_> {
                 && f64::from(number as f32).total_cmp(&number).is_ne()
             {
                 return Err(format!(
-                    "{column:?} is a real, which is never exactly {number}; use BETWEEN"
+                    "{} is a real, which is never exactly {number}; use BETWEEN",
+                    cited(column)
                 ));
             }
         }
@@ -246,7 +248,8 @@ impl Checker<'_> {
             let column = collated.map(|input| &self.columns.decoded.columns[input.column].name);
             let column = column.cloned().unwrap_or_default();
             Err(format!(
-                "{column:?} {why}; cast it to text to compare it byte by byte"
+                "{} {why}; cast it to text to compare it byte by byte",
+                cited(&column)
             ))
         };
         let fold = match collated.map(|input| input.collation) {

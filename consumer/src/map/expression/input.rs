@@ -6,7 +6,7 @@ use super::datum::{Datum, Outcome, Type};
 use super::{calendar, number, text};
 use crate::decode::postgres::{Codec, TypeKind, oid};
 use crate::target::form::Kind;
-use crate::{Changes, ColumnType, Row, Schema, Storage, Value};
+use crate::{Changes, ColumnType, Row, Schema, Storage, Value, cited};
 
 /// How many names an error lists.
 const LISTED_NAMES: usize = 30;
@@ -69,7 +69,9 @@ impl Columns<'_> {
         }
         let (table, known) = (&self.decoded.name, known.join(", "));
         Err(format!(
-            "{table:?} has no column {name:?}, but only {known}"
+            "{} has no column {}, but only {known}",
+            cited(table),
+            cited(name)
         ))
     }
 

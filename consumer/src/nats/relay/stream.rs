@@ -17,7 +17,7 @@ use super::RelayOptions;
 use crate::nats::broker::jetstream;
 use crate::nats::message::block_bytes;
 use crate::nats::{NatsUrl, of_broker};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, cited};
 
 const DEFAULT_MAX_BYTES: u64 = 1 << 30;
 const MIN_MAX_BYTES: u64 = 4 << 20;
@@ -106,7 +106,10 @@ impl Stream {
         let found = &found.cached_info().config;
         if found.description.as_ref() != Some(&self.owner) {
             let owner = found.description.as_deref().unwrap_or("another program's");
-            let message = format!("the stream {url} is not this source's: it is {owner:?}");
+            let message = format!(
+                "the stream {url} is not this source's: it is {}",
+                cited(owner)
+            );
             return Err(Error::new(ErrorKind::Occupied, message)
                 .with_next_step("choose another stream, or delete that one"));
         }

@@ -6,14 +6,14 @@ use tapline::{Journal, Partition, Position, Table};
 
 use super::scan::OrderedScan;
 use crate::source::{Chunk, RowSink, Scan, Span};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, cited};
 
 /// The remote partitions of these tables, each with why it is not covered.
 pub(super) fn remote(tables: &[Arc<Table>]) -> Vec<(String, String)> {
     let of_table = |table: &Arc<Table>| {
         let reason = format!(
-            "it is a remote partition, so {:?} lacks its rows",
-            table.name
+            "it is a remote partition, so {} lacks its rows",
+            cited(&table.name)
         );
         let remote = table.partitions().filter(|it| it.is_remote);
         Vec::from_iter(remote.map(|it| (it.name, reason.clone())))
@@ -46,8 +46,9 @@ pub(super) fn scan<'a>(
     });
     if let Some(other) = waiting.iter().find(|it| !it.is_laid_out_as(&primary)) {
         let message = format!(
-            "the partition {:?} has another FDT, DDM or options than its primary {:?}",
-            other.name, primary.name
+            "the partition {} has another FDT, DDM or options than its primary {}",
+            cited(&other.name),
+            cited(&primary.name)
         );
         return Err(Error::new(ErrorKind::Unavailable, message)
             .with_next_step("have the host define it as it defines the primary"));

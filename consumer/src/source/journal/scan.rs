@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tapline::{Answer, Definition, Journal, Order, Position, Reply, Table};
 
 use crate::source::{Chunk, RowSink, Scan, Span};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, cited};
 
 /// The longest that one call sleeps, so that a request to stop is seen.
 const WAIT: Duration = Duration::from_millis(200);
@@ -52,8 +52,10 @@ impl<'a> OrderedScan<'a> {
 
     fn no_host(&self) -> Error {
         let (source, table) = (self.source, &self.table.name);
-        let message =
-            format!("the host of {source} is not running, and only it can scan {table:?}");
+        let message = format!(
+            "the host of {source} is not running, and only it can scan {}",
+            cited(table)
+        );
         Error::new(ErrorKind::Unavailable, message).with_next_step("start the host")
     }
 
@@ -73,7 +75,8 @@ impl<'a> OrderedScan<'a> {
             let (source, table) = (self.source, &self.table.name);
             match is_running {
                 true => log::warn!(
-                    "waiting: the host of {source} has given no record of {table:?} for a while"
+                    "waiting: the host of {source} has given no record of {} for a while",
+                    cited(table)
                 ),
                 false => log::warn!("waiting: {}", self.no_host()),
             }
@@ -82,7 +85,10 @@ impl<'a> OrderedScan<'a> {
 
     fn failure(&self, reason: &str) -> Error {
         let (source, table) = (self.source, &self.table.name);
-        let message = format!("the host of {source} could not scan {table:?}: {reason}");
+        let message = format!(
+            "the host of {source} could not scan {}: {reason}",
+            cited(table)
+        );
         Error::new(ErrorKind::Source, message).with_next_step(
             "mend that in the host and run this again, or leave the table out with --tables",
         )
@@ -126,7 +132,8 @@ impl Scan for OrderedScan<'_> {
             Reply::Answered(Answer::NoRoom) => {
                 let (source, table) = (self.source, &self.table.name);
                 return Err(no_room(format!(
-                    "the disk of {source} has no room for a chunk of {table:?}"
+                    "the disk of {source} has no room for a chunk of {}",
+                    cited(table)
                 )));
             }
             Reply::NoHost if self.host_seen.elapsed() > RESTART_PATIENCE => {

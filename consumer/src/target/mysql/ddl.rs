@@ -8,7 +8,7 @@ use super::{MySql, TABLE_OPTIONS, listed, quoted};
 use crate::connect::random_name;
 use crate::target::form::{Form, Limit};
 use crate::target::server::dialect::{Change, Definition, Layout, Server, Table};
-use crate::{Error, ErrorKind, Result, Value};
+use crate::{Error, ErrorKind, Result, Value, cited};
 
 const PRIMARY: &str = "PRIMARY";
 /// A key that may hold NULL.
@@ -149,7 +149,10 @@ impl MySql {
         {
             // The server would let this pass, and leave the view broken.
             let message = format!(
-                "the view {view:?} reads the column {column:?} of {table:?}, which the source no longer has"
+                "the view {} reads the column {} of {}, which the source no longer has",
+                cited(&view),
+                cited(column),
+                cited(table)
             );
             return Err(Error::new(ErrorKind::Mismatch, message).with_next_step(
                 "drop the view or leave that column out of it, then run this again",
@@ -244,8 +247,10 @@ impl MySql {
                 );
                 let fate = if goes { "goes with" } else { "loses" };
                 log::warn!(
-                    "your index {:?} on {table:?} {fate} the column {lost:?}, which the source has dropped",
-                    index.name
+                    "your index {} on {} {fate} the column {}, which the source has dropped",
+                    cited(&index.name),
+                    cited(table),
+                    cited(lost)
                 );
             }
             let grows = |name| {
@@ -278,7 +283,8 @@ impl MySql {
             return Ok(());
         }
         let sql = format!("ALTER TABLE {} {}", quoted(table), listed(steps));
-        (self.session.run(&sql)).map_err(|error| error.at(format_args!("on altering {table:?}")))
+        (self.session.run(&sql))
+            .map_err(|error| error.at(format_args!("on altering {}", cited(table))))
     }
 }
 

@@ -7,7 +7,7 @@ use mysql_async::prelude::Queryable;
 use super::{MySql, quoted};
 use crate::connect::mysql::{code, explain};
 use crate::target::server::dialect::Existing;
-use crate::{Error, ErrorKind, Result, Schema};
+use crate::{Error, ErrorKind, Result, Schema, cited};
 
 const NO_SUCH_TABLE: [u16; 2] = [1051, 1146];
 const NO_RIGHT: [u16; 3] = [1044, 1142, 1143];
@@ -19,8 +19,10 @@ impl MySql {
         if existing.is_none()
             && table.chars().map(bytes_in_file_name).sum::<usize>() > MAX_FILE_NAME_BYTES
         {
-            let message =
-                format!("the name {table:?} is too long for the server to make a file of");
+            let message = format!(
+                "the name {} is too long for the server to make a file of",
+                cited(table)
+            );
             return Err(Error::new(ErrorKind::Mismatch, message)
                 .with_next_step("rename it at the source, or leave it out with --tables"));
         }
@@ -82,14 +84,19 @@ impl MySql {
             }
             if let Some(other) = fed.iter().find(|other| writes_to(&body, other)) {
                 let message = format!(
-                    "the target's trigger {name:?} on {table:?} cannot be kept from firing, and \
-                     writes to {other:?}, which is replicated too"
+                    "the target's trigger {} on {} cannot be kept from firing, and \
+                     writes to {}, which is replicated too",
+                    cited(&name),
+                    cited(&table),
+                    cited(other)
                 );
                 return Err(Error::new(ErrorKind::Mismatch, message).with_next_step(remedy));
             }
             log::warn!(
-                "the target's trigger {name:?} on {table:?} fires for replicated changes too; \
-                 if it should not, {remedy}"
+                "the target's trigger {} on {} fires for replicated changes too; \
+                 if it should not, {remedy}",
+                cited(&name),
+                cited(&table)
             );
         }
         Ok(())

@@ -12,7 +12,7 @@ use super::values::{Guard, parameter};
 use crate::target::Set;
 use crate::target::refusal::tables_changed;
 use crate::target::server::dialect::Table;
-use crate::{Action, Changes, Error, ErrorKind, Result, Row, Value};
+use crate::{Action, Changes, Error, ErrorKind, Result, Row, Value, cited};
 
 /// A request holds at most this much, so that a socket takes it whole without a wait.
 const BATCH_BYTES: usize = 192 << 10;
@@ -228,7 +228,10 @@ impl Binder {
             };
             let value = table.store(column, change.changes.get(row, column), &mut self.scratch)?;
             if let Some(objection) = self.guards[column].objection(value) {
-                let message = format!("the column {:?} {objection}", table.columns[column].name);
+                let message = format!(
+                    "the column {} {objection}",
+                    cited(&table.columns[column].name)
+                );
                 let next_step = "give that column another type on the target, then run this again";
                 return Err(Error::new(ErrorKind::RowRejected, message).with_next_step(next_step));
             }

@@ -13,7 +13,7 @@ use crate::target::Widened;
 use crate::target::form::Form;
 use crate::target::server::copy::list;
 use crate::target::server::dialect::{Change, Definition, Layout, Place, Server};
-use crate::{ErrorKind, Result, Schema, Value};
+use crate::{ErrorKind, Result, Schema, Value, cited};
 
 /// The names of the indexes that tapline makes begin so.
 pub(super) const KEY: &str = "_tapline_key_";
@@ -235,7 +235,8 @@ impl Postgres {
         }
         for step in steps {
             let altered = self.run(&format!("ALTER TABLE {path} {step}"));
-            altered.map_err(|error| error.at(format!("in altering {:?}", place.full_name())))?;
+            altered
+                .map_err(|error| error.at(format!("in altering {}", cited(&place.full_name()))))?;
         }
         for index in BTreeSet::from_iter(lost) {
             log::warn!("an index of yours goes with a column that the source has dropped: {index}");

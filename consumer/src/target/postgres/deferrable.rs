@@ -18,7 +18,7 @@ use crate::schema::quoted;
 use crate::target::Set;
 use crate::target::server::dialect::{Place, Server, Table};
 use crate::target::sql::{joined, listed};
-use crate::{Action, Result};
+use crate::{Action, Result, cited};
 
 /// Begins the text of the error with which a check fails. The row's key follows.
 pub(super) const TWIN: &str = "tapline found a unique value twice, at ";
@@ -117,7 +117,7 @@ impl Postgres {
             None => None,
         };
         let checked = twins.map_or(Ok(()), |twins| self.run(&twins.in_whole_table()));
-        checked.map_err(|error| error.at(format!("in {:?}", place.full_name())))
+        checked.map_err(|error| error.at(format!("in {}", cited(&place.full_name()))))
     }
 }
 

@@ -7,7 +7,7 @@ use super::catalog::{CONTESTED, Entry, Index};
 use crate::schema::quoted;
 use crate::target::form::{Form, Kind, Limit};
 use crate::target::server::dialect::{Existing, ExistingColumn, Listed, Place};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, cited};
 
 /// From 4713 BC. No source has a later year than this last.
 const YEARS: (i16, i16) = (-4712, i16::MAX);
@@ -212,8 +212,8 @@ impl Postgres {
                 .map(|row| format!("GRANT {} TO {user};", row[0]))
                 .collect();
             let message = format!(
-                "the user {user} lacks rights for the table {:?}",
-                place.full_name()
+                "the user {user} lacks rights for the table {}",
+                cited(&place.full_name())
             );
             return Err(Error::new(ErrorKind::Target, message).with_next_step(grants.join(" ")));
         }
@@ -233,9 +233,9 @@ impl Postgres {
             return Ok(());
         };
         let message = format!(
-            "the target's table {:?} has the trigger or foreign key {:?}, which tapline may not turn off",
-            place.full_name(),
-            trigger[0]
+            "the target's table {} has the trigger or foreign key {}, which tapline may not turn off",
+            cited(&place.full_name()),
+            cited(&trigger[0])
         );
         let grant = format!(
             "GRANT SET ON PARAMETER session_replication_role TO {};",

@@ -11,7 +11,7 @@ use crate::connect::postgres::{Connection, Failure};
 use crate::connect::ROW_TOO_WIDE;
 use crate::target::refusal::{TAKE_THE_ROW, no_such_row, overtaken, tables_changed, too_many_rows};
 use crate::target::server::dialect::Place;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, cited};
 
 /// A table's rows are parked for this long after they have collided.
 const PARKING_TIME: Duration = Duration::from_secs(60);
@@ -146,7 +146,7 @@ impl Faults {
             ),
             (Subject::Rows(table), "54000") if table.has_spare_indexes && !in_key => {
                 self.overflowed = Some(table.place.clone());
-                as_kind(ErrorKind::Narrow).at(format!("in {:?}", table.place.full_name()))
+                as_kind(ErrorKind::Narrow).at(format!("in {}", cited(&table.place.full_name())))
             }
             (Subject::Other, "54000") if self.reloaded.is_some() && !in_key => {
                 self.overflowed = self.reloaded.take();
@@ -187,7 +187,7 @@ fn held_twice(key: &str, subject: &Subject) -> Error {
     let message = format!("two rows collide in a deferrable constraint, at {key}");
     let error = Error::new(ErrorKind::RowRejected, message).with_next_step(TAKE_THE_ROW);
     match subject {
-        Subject::Rows(table) => error.at(format!("in {:?}", table.place.full_name())),
+        Subject::Rows(table) => error.at(format!("in {}", cited(&table.place.full_name()))),
         _ => error,
     }
 }

@@ -7,7 +7,7 @@ use crate::connect::random_name;
 use crate::decode::postgres::{PostgresType, TypeKind, literal};
 use crate::schema::quoted;
 use crate::target::Widened;
-use crate::{ColumnType, Error, ErrorKind, Result, Schema};
+use crate::{ColumnType, Error, ErrorKind, Result, Schema, cited};
 
 /// The comment on a type that tapline has made, and may therefore replace.
 const MADE: &str = "made by tapline";
@@ -144,7 +144,10 @@ impl Postgres {
     fn make_type(&mut self, kind: &PostgresType, table: &str) -> Result<()> {
         let name = kind.qualified_name();
         let Some(create) = kind.create_statement() else {
-            let message = format!("the target lacks the type {name}, which {table:?} uses");
+            let message = format!(
+                "the target lacks the type {name}, which {} uses",
+                cited(table)
+            );
             return Err(Error::new(ErrorKind::Mismatch, message).with_next_step(
                 "run CREATE EXTENSION there for its extension, in the same schema as at the source",
             ));
@@ -161,8 +164,10 @@ impl Postgres {
                 }
             }
             Some(_) => {
-                let message =
-                    format!("the target's type {name} is not the one that {table:?} uses");
+                let message = format!(
+                    "the target's type {name} is not the one that {} uses",
+                    cited(table)
+                );
                 return Err(Error::new(ErrorKind::Mismatch, message)
                     .with_next_step(format!("alter it there to match: {create}")));
             }

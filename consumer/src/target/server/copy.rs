@@ -3,7 +3,7 @@
 use super::dialect::Server;
 use crate::target::refusal::TAKE_THE_ROW;
 use crate::target::sql::listed;
-use crate::{ErrorKind, Result};
+use crate::{ErrorKind, Result, cited};
 
 /// A key is cut to this many characters per column in messages.
 const SHOWN_KEY_CHARACTERS: usize = 100;
@@ -27,7 +27,7 @@ impl Copy {
         };
         let next_step = error.next_step().unwrap_or(TAKE_THE_ROW).to_owned();
         let error = error
-            .at(format!("in {:?}", self.table))
+            .at(format!("in {}", cited(&self.table)))
             .with_next_step(next_step);
         Err(match self.find_refused(server) {
             Ok(Some(key)) => error.at(format!("at {key}")),

@@ -12,7 +12,7 @@ use crate::derived::refusal_to_empty;
 use crate::target::form::Form;
 use crate::target::refusal::{check_may_create, check_users_rows, not_ordinary, occupied, unfit};
 use crate::target::{Claim, Destination};
-use crate::{ColumnType, Create, Error, ErrorKind, Result, Schema, Value};
+use crate::{ColumnType, Create, Error, ErrorKind, Result, Schema, Value, cited};
 
 /// What loading a table takes.
 pub(super) enum Verdict {
@@ -65,8 +65,8 @@ impl Existing {
         for column in &schema.columns {
             let name = &column.name;
             let found = rest.remove(&S::fold_column(name));
-            let found =
-                found.ok_or_else(|| unfit(&schema.name, format!("has no column {name:?}")))?;
+            let found = found
+                .ok_or_else(|| unfit(&schema.name, format!("has no column {}", cited(name))))?;
             let (form, fault) = match &column.kind {
                 ColumnType::Postgres(kind) => (
                     takes_as_it_is(&found.type_name, &kind.sql).then_some(Form::Postgres),
@@ -77,7 +77,7 @@ impl Existing {
                     "to which tapline cannot convert values exactly".to_owned(),
                 ),
             };
-            let fault = || format!("has {name:?} as {}, {fault}", found.type_name);
+            let fault = || format!("has {} as {}, {fault}", cited(name), found.type_name);
             forms.push(form.ok_or_else(|| unfit(&schema.name, fault()))?);
             columns.push(found.clone());
         }
@@ -87,7 +87,10 @@ impl Existing {
         {
             Some(ExistingColumn { name, .. }) => Err(unfit(
                 &schema.name,
-                format!("needs a value for {name:?}, which the source lacks and has no default"),
+                format!(
+                    "needs a value for {}, which the source lacks and has no default",
+                    cited(name)
+                ),
             )),
             None => Ok((columns, forms)),
         }
@@ -157,7 +160,7 @@ impl<S: Server> Session<S> {
             if let Some(twin) = seen.insert(self.folded(&Place::of(schema)), &schema.name) {
                 return Err(unfit_for::<S>(
                     schema,
-                    format!("it would be the same table as {twin:?}"),
+                    format!("it would be the same table as {}", cited(twin)),
                 ));
             }
         }
@@ -181,18 +184,25 @@ impl<S: Server> Session<S> {
         } else if let Some((name, fault)) =
             names.find_map(|name| Some((name, S::name_fault(name)?)))
         {
-            format!("the name {name:?} {fault}")
+            format!("the name {} {fault}", cited(name))
         } else if let Some(name) = columns
             .clone()
             .find(|name| S::SYSTEM_COLUMNS.contains(&name.as_str()))
         {
-            format!("the server keeps the name {name:?} for a column of its own")
+            format!(
+                "the server keeps the name {} for a column of its own",
+                cited(name)
+            )
         } else if !(1..=most).contains(&count) {
             format!("it has {count} columns, and 1 to {most} are allowed")
         } else if let Some((first, twin)) =
             columns.find_map(|name| Some((seen.insert(S::fold_column(name), name)?, name)))
         {
-            format!("its columns {first:?} and {twin:?} would have the same name")
+            format!(
+                "its columns {} and {} would have the same name",
+                cited(first),
+                cited(twin)
+            )
         } else {
             return Ok(());
         };
@@ -347,8 +357,8 @@ impl<S: Server> Session<S> {
 
 fn unfit_for<S: Server>(schema: &Schema, fault: String) -> Error {
     let message = format!(
-        "{:?} cannot be a {} table: {fault}",
-        schema.name,
+        "{} cannot be a {} table: {fault}",
+        cited(&schema.name),
         S::DIALECT.name
     );
     Error::new(ErrorKind::Mismatch, message)

@@ -13,7 +13,7 @@ use crate::connect::random_name;
 use crate::target::Claim;
 use crate::target::form::Form;
 use crate::target::refusal::tables_changed;
-use crate::{ErrorKind, Result, Schema, Shape, Value};
+use crate::{ErrorKind, Result, Schema, Shape, Value, cited};
 
 pub(super) const MEND_KEYS: &str = "a key is too long, or two are equal in their column's type: \
     change them at the source, or leave the table out with --tables";
@@ -150,7 +150,7 @@ impl<S: Server> Session<S> {
             .index(&stage.place, layout)
             .map_err(|error| match error.kind() {
                 ErrorKind::RowRejected => error
-                    .at(format!("in {:?}", stage.claim.schema.name))
+                    .at(format!("in {}", cited(&stage.claim.schema.name)))
                     .with_next_step(MEND_KEYS),
                 _ => error,
             })

@@ -24,7 +24,7 @@ use super::identity::Identity;
 use super::refusal::tables_changed;
 use super::{Abilities, Checkpoint, Claim, Holdings, RowVisitor, Set, Setup, Target, Widened};
 use crate::sequence::Sequence;
-use crate::{Error, ErrorKind, Result, Schema, Shape, Stop};
+use crate::{Error, ErrorKind, Result, Schema, Shape, Stop, cited};
 pub(crate) use catalog::SOURCES;
 use dialect::{Mode, Server};
 use session::{Memory, Session};
@@ -63,7 +63,7 @@ impl<S: Server> ServerTarget<S> {
             return error;
         }
         let next_step = error.next_step().unwrap_or(load::MEND_KEYS).to_owned();
-        let place = format!("in the load of {:?}", self.filling);
+        let place = format!("in the load of {}", cited(&self.filling));
         error.at(place).with_next_step(next_step)
     }
 

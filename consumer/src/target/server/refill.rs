@@ -7,7 +7,7 @@ use super::session::{Deferred, Session};
 use crate::connect::random_name;
 use crate::target::Claim;
 use crate::target::refusal::tables_changed;
-use crate::{Error, ErrorKind, Result, Schema};
+use crate::{Error, ErrorKind, Result, Schema, cited};
 
 impl<S: Server> Session<S> {
     /// Not TRUNCATE, which would block readers, or show them an empty table.
@@ -39,8 +39,9 @@ impl<S: Server> Session<S> {
         for column in existing.columns.iter().filter(|_| !claim.overwrite) {
             if !fed.contains(&S::fold_column(&column.name)) && self.holds_values(place, column)? {
                 let message = format!(
-                    "reloading {:?} would reset your column {:?}, since no key tells which new row is which old one",
-                    schema.name, column.name
+                    "reloading {} would reset your column {}, since no key tells which new row is which old one",
+                    cited(&schema.name),
+                    cited(&column.name)
                 );
                 return Err(Error::new(ErrorKind::Occupied, message)
                     .with_next_step("save that column's values, then pass --replace"));
@@ -154,8 +155,9 @@ impl<S: Server> Session<S> {
             _ => return Ok(()),
         }
         let message = format!(
-            "the source now has a column {name:?}, and in the target's table {:?} that holds values of yours",
-            place.full_name()
+            "the source now has a column {}, and in the target's table {} that holds values of yours",
+            cited(name),
+            cited(&place.full_name())
         );
         Err(Error::new(ErrorKind::Occupied, message)
             .with_next_step("rename your column, or pass --replace to overwrite it"))

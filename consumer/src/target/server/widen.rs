@@ -9,7 +9,7 @@ use crate::derived::{alias, state_name};
 use crate::shape::ColumnPart;
 use crate::target::form::{Form, Kind};
 use crate::target::{Set, Widened};
-use crate::{Action, Column, ColumnType, Error, ErrorKind, Result, Row, Schema, Value};
+use crate::{Action, Column, ColumnType, Error, ErrorKind, Result, Row, Schema, Value, cited};
 
 /// A column of tapline's making that has proved too narrow.
 pub(super) struct Misfit {
@@ -124,9 +124,9 @@ impl<S: Server> Session<S> {
             }));
         }
         let message = format!(
-            "a value does not fit the column {:?} of {:?}",
-            misfits.first()?.column,
-            schema.name
+            "a value does not fit the column {} of {}",
+            cited(&misfits.first()?.column),
+            cited(&schema.name)
         );
         self.misfits = misfits;
         Some(Error::new(ErrorKind::Narrow, message))
@@ -339,8 +339,9 @@ pub(super) fn refusal(schema: &Schema, column: &str, type_name: &str, value: Val
         Value::Date(_) | Value::Time(_) | Value::Timestamp(..) => "this date or time".to_owned(),
     };
     let message = format!(
-        "the column {column:?} of {:?} is {type_name}, which cannot hold {what} exactly",
-        schema.name
+        "the column {} of {} is {type_name}, which cannot hold {what} exactly",
+        cited(column),
+        cited(&schema.name)
     );
     Error::new(ErrorKind::RowRejected, message)
         .with_next_step("give that column a wider type on the target, then run this again")

@@ -11,7 +11,7 @@ use crate::target::sql::{Field, Sql};
 use crate::target::sqlite::SqliteTarget;
 use crate::target::{Abilities, Checkpoint, Claim, Form, FoundVisitor, Holdings, RowVisitor};
 use crate::target::{Set, Setup, Target, Widened};
-use crate::{Error, ErrorKind, Result, Schema, Shape, Stop};
+use crate::{Error, ErrorKind, Result, Schema, Shape, Stop, cited};
 
 /// Its one row has the source that feeds the sink, and the last bookmark.
 const TABLE: &str = "_tapline_sink";
@@ -110,8 +110,9 @@ impl SinkTarget {
             return Ok(());
         }
         let message = format!(
-            "{} takes events, and no mirror of {:?}",
-            self.name, schema.name
+            "{} takes events, and no mirror of {}",
+            self.name,
+            cited(&schema.name)
         );
         Err(Error::new(ErrorKind::Invalid, message)
             .with_next_step("pass the request through Request::for_events"))

@@ -8,7 +8,7 @@ use super::create::{declared_columns, declared_type};
 use super::values::{Affinity, Guard};
 use crate::schema::quoted;
 use crate::target::refusal::unfit;
-use crate::{ColumnType, Error, Result, Schema, Storage};
+use crate::{ColumnType, Error, Result, Schema, Storage, cited};
 
 const ROWID_NAMES: [&str; 3] = ["rowid", "_rowid_", "oid"];
 
@@ -137,8 +137,10 @@ impl Existing {
             let name = column.name.to_ascii_lowercase();
             let found = match self.columns.get(&name) {
                 Some(found) if !found.generated || !schema.key.contains(&index) => found,
-                Some(_) => return Err(self.misfit(format!("computes {:?} itself", column.name))),
-                None => return Err(self.misfit(format!("has no column {:?}", column.name))),
+                Some(_) => {
+                    return Err(self.misfit(format!("computes {} itself", cited(&column.name))));
+                }
+                None => return Err(self.misfit(format!("has no column {}", cited(&column.name)))),
             };
             let is_known =
                 schema.hints.sqlite.is_some() || !matches!(column.kind, ColumnType::Declared(_));

@@ -7,7 +7,7 @@ use super::existing::Existing;
 use super::values::{bind, stored};
 use crate::schema::quoted;
 use crate::target::Claim;
-use crate::{Column, Error, ErrorKind, Result, Storage};
+use crate::{Column, Error, ErrorKind, Result, Storage, cited};
 
 const KEPT: &str = "temp._tapline_kept";
 
@@ -139,7 +139,10 @@ pub(super) fn refuse_taken(connection: &Connection, claim: &Claim, column: &Colu
     let name = &column.name;
     refuse(
         claim,
-        &format!("has values of your own in {name:?}, which is now a column of the source's"),
+        &format!(
+            "has values of your own in {}, which is now a column of the source's",
+            cited(name)
+        ),
     )
 }
 
@@ -147,7 +150,7 @@ fn refuse(claim: &Claim, fault: &str) -> Result<()> {
     if claim.overwrite {
         return Ok(());
     }
-    let message = format!("the target's table {:?} {fault}", claim.schema.name);
+    let message = format!("the target's table {} {fault}", cited(&claim.schema.name));
     Err(Error::new(ErrorKind::Occupied, message)
         .with_next_step("move those values elsewhere, or pass --replace to give them up"))
 }

@@ -14,7 +14,7 @@ use crate::derived::refusal_to_empty;
 use crate::schema::quoted;
 use crate::target::refusal::{check_may_create, check_users_rows, not_ordinary, occupied};
 use crate::target::{Alteration, Claim, Setup};
-use crate::{Create, Error, ErrorKind, Result, Schema, Storage, Value};
+use crate::{Create, Error, ErrorKind, Result, Schema, Storage, Value, cited};
 
 /// SQLite's limit, as most programs that will read the target are built.
 const MAX_COLUMNS: usize = 2000;
@@ -146,8 +146,9 @@ fn alter(
                 }
                 if matches!(column.default, Value::Real(number) if number.is_nan()) {
                     let message = format!(
-                        "the new column {:?} of {:?} is NaN in its old rows, which SQLite would store as NULL",
-                        column.name, schema.name
+                        "the new column {} of {} is NaN in its old rows, which SQLite would store as NULL",
+                        cited(&column.name),
+                        cited(&schema.name)
                     );
                     return Err(Error::new(ErrorKind::RowRejected, message).with_next_step(
                         "leave that column out with `exclude`, or its table with --tables",
@@ -192,7 +193,12 @@ fn drop_indexes_on(connection: &Connection, table: &str, column: &str) -> Result
     let indexes = indexes.query_map([table, column], |row| row.get(0))?;
     for index in indexes.collect::<Result<Vec<String>, _>>()? {
         if !index.starts_with("_tapline") {
-            log::warn!("{index:?} no longer fits {table:?}, and is dropped with {column:?}");
+            log::warn!(
+                "{} no longer fits {}, and is dropped with {}",
+                cited(&index),
+                cited(table),
+                cited(column)
+            );
         }
         connection.execute(&format!("DROP INDEX IF EXISTS {}", quoted(&index)), [])?;
     }
@@ -204,7 +210,10 @@ fn obstructed(table: &str, error: rusqlite::Error) -> Error {
     if error.sqlite_error_code() != Some(rusqlite::ErrorCode::Unknown) {
         return error.into();
     }
-    let message = format!("cannot alter the target's table {table:?} as the source did: {error}");
+    let message = format!(
+        "cannot alter the target's table {} as the source did: {error}",
+        cited(table)
+    );
     Error::new(ErrorKind::Mismatch, message)
         .with_next_step("change or drop what is in the way, then run this again")
 }
@@ -267,11 +276,14 @@ fn check_schema(schema: &Schema) -> Result<()> {
         let columns = schema.columns.len();
         format!("it has {columns} columns, and SQLite allows 1 to {MAX_COLUMNS}")
     } else if let Some(twin) = columns.find(|name| !seen.insert(name.to_ascii_lowercase())) {
-        format!("two of its columns are called {twin:?}, letter case aside")
+        format!(
+            "two of its columns are called {}, letter case aside",
+            cited(twin)
+        )
     } else {
         return Ok(());
     };
-    let message = format!("{:?} cannot be a SQLite table: {fault}", schema.name);
+    let message = format!("{} cannot be a SQLite table: {fault}", cited(&schema.name));
     Err(Error::new(ErrorKind::Mismatch, message).with_next_step("leave it out with --tables"))
 }
 
@@ -291,7 +303,11 @@ fn recreate(connection: &Connection, schema: &Schema, own_columns: &OwnColumns) 
             Ok(_) => {}
             // Such as a full disk, which has ended the whole transaction.
             Err(error) if connection.is_autocommit() => return Err(error.into()),
-            Err(error) => log::warn!("{name:?} no longer fits {:?}: {error}", schema.name),
+            Err(error) => log::warn!(
+                "{} no longer fits {}: {error}",
+                cited(&name),
+                cited(&schema.name)
+            ),
         }
     }
     Ok(())

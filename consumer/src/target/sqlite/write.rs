@@ -13,7 +13,7 @@ use super::values::{Guard, bind, stored};
 use crate::changes::Entry;
 use crate::target::refusal::{no_such_row, too_many_rows, vanished};
 use crate::target::{Destination, Set};
-use crate::{Action, Changes, Error, ErrorKind, Result, Row, Value};
+use crate::{Action, Changes, Error, ErrorKind, Result, Row, Value, cited};
 
 /// One statement inserts about this many values. More gain nothing, and cost time to prepare.
 const VALUES_PER_INSERT: usize = 512;
@@ -261,7 +261,7 @@ impl Binder {
         let value = stored(value, &mut self.text);
         if let Some(objection) = self.guards[column].objection(value) {
             let name = &self.table.schema.columns[column].name;
-            let message = format!("the column {name:?} {objection}");
+            let message = format!("the column {} {objection}", cited(name));
             return Err(Error::new(ErrorKind::RowRejected, message));
         }
         Ok(value)

@@ -11,7 +11,7 @@ use tapline_consumer::source::Source;
 
 use super::drain;
 use crate::config::{Config, Route};
-use crate::console::{counted, quoted};
+use crate::console::{cited, counted};
 use crate::controller::Controller;
 use crate::failure::{Failure, Result};
 use crate::protocol::Reply;
@@ -112,7 +112,7 @@ impl<'a> Choice<'a> {
 fn names(tables: &[Arc<Table>]) -> String {
     match tables.len() {
         count if count > LISTED_NAMES => counted(count as u64, "table"),
-        _ => Vec::from_iter(tables.iter().map(|table| quoted(&table.name))).join(", "),
+        _ => Vec::from_iter(tables.iter().map(|table| cited(&table.name))).join(", "),
     }
 }
 
