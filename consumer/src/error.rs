@@ -1,12 +1,14 @@
 //! Errors that name the cause and the next step. They hold no row values but keys.
 
+use serde::{Deserialize, Serialize};
+
 use crate::Setting;
 
 /// The result of anything that the consumer does.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, for callers that act on it.
-#[derive(Clone, Copy, Debug, Eq, PartialEq, serde::Deserialize, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Eq, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -54,6 +56,21 @@ pub enum ErrorKind {
     Gap,
 }
 
+/// What a consumer may have to wait for.
+#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    /// The source, or its journal.
+    #[default]
+    Source,
+    /// The relay that serves the source.
+    Relay,
+    /// The NATS servers between that and the consumer.
+    Broker,
+    /// The target.
+    Target,
+}
+
 /// A failure. It displays its cause; [`Error::next_step`] says what to do about it.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{}", .0.message)]
@@ -65,7 +82,7 @@ struct Details {
     message: String,
     next_step: Option<String>,
     is_of_a_lock: bool,
-    stage: Option<crate::Stage>,
+    stage: Option<Stage>,
     setting: Option<Setting>,
     table: Option<String>,
 }
@@ -102,13 +119,13 @@ impl Error {
         self.0.is_of_a_lock
     }
 
-    pub(crate) fn of_stage(mut self, stage: crate::Stage) -> Self {
+    pub(crate) fn of_stage(mut self, stage: Stage) -> Self {
         self.0.stage = Some(stage);
         self
     }
 
     /// The relay or the broker, if it is one of them that fails. The source must be opened again.
-    pub fn stage(&self) -> Option<crate::Stage> {
+    pub fn stage(&self) -> Option<Stage> {
         self.0.stage
     }
 

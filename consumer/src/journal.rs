@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use tapline::{Doubt, Event, JournalId, Position, Rewind};
 
 use crate::backlog::{Backlog, Queued};
+pub use crate::nats::call::Place;
 use crate::nats::remote::{RemoteBacklog, RemoteJournal, RemoteReader, RemoteSubscription};
 use crate::{Error, ErrorKind, Result};
 
@@ -30,15 +31,6 @@ pub struct Subscription(Either<tapline::Subscription, RemoteSubscription>);
 
 /// Measures what a journal holds after a position.
 pub struct Gauge(Either<Backlog, RemoteBacklog>);
-
-/// A consumer that has a place in the journal.
-#[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
-pub struct Place {
-    /// That of its target.
-    pub name: String,
-    /// Whether it is being used.
-    pub running: bool,
-}
 
 impl From<&tapline::Journal> for Journal {
     fn from(journal: &tapline::Journal) -> Self {

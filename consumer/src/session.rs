@@ -6,13 +6,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{Builder, Scope, ScopedJoinHandle};
 
 use crate::journal::Journal;
-use crate::load::Pins;
-use crate::source::Source;
+use crate::pins::Pins;
+use crate::source::OpenSource;
 use crate::target::{Abilities, Connection, Destination, Target, Widened};
+use crate::threads::no_thread;
 use crate::{Error, ErrorKind, Event, Progress, Result, Schema, Steering, Stop};
-
-/// Opens the source anew. Each load has a connection of its own.
-pub(crate) type OpenSource = dyn Fn(&Stop) -> Result<Box<dyn Source>> + Send + Sync;
 
 /// How often a consumer has made each widening. One that comes again and again is of no help.
 pub(crate) type Widenings = Mutex<HashMap<Widened, u32>>;
@@ -113,13 +111,4 @@ impl Session {
         let thread = Builder::new().name(name.to_owned());
         thread.spawn_scoped(scope, guarded).map_err(no_thread)
     }
-}
-
-pub(crate) fn no_thread(error: std::io::Error) -> Error {
-    Error::new(ErrorKind::Target, format!("cannot start a thread: {error}"))
-}
-
-/// A thread's result. Its panic goes on here.
-pub(crate) fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
-    (thread.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

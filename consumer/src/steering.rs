@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use tapline::Position;
 
 use crate::journal::Journal;
-use crate::session::OpenSource;
+use crate::source::OpenSource;
 use crate::{Error, ErrorKind, Mapper, Request, Result, Stop};
 
 /// A call waits this long for a consumer to be started.
@@ -117,7 +117,7 @@ impl Steering {
     ///
     /// The tables and loads of the requests that stay the same are left alone.
     pub fn set_requests(&self, requests: &[Request]) -> Result<()> {
-        let requests = crate::pipeline::mappers(requests)?;
+        let requests = crate::map::mappers(requests)?;
         let mut state = self.lock();
         state.wishes.requests = Some(requests);
         self.comply(state)

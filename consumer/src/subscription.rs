@@ -1,11 +1,10 @@
 //! A target's named place in the journal, which one consumer at a time may use.
 
 use crate::journal::Subscription;
+use crate::nats::remote::MAX_SITE;
 use crate::source::Source;
 use crate::{Error, ErrorKind, Result};
 
-/// Behind a relay, a site's name and a blank come before a place's.
-pub(crate) const MAX_SITE: usize = 64;
 const MAX_NAME: usize = tapline::limits::MAX_CONSUMER_NAME - MAX_SITE - 1;
 
 /// The name of a target's place: its own name, cut short if need be.

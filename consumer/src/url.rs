@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use crate::connect::mysql::MysqlUrl;
 use crate::connect::postgres::PostgresUrl;
-use crate::nats::{NatsUrl, remote};
+use crate::nats::NatsUrl;
 use crate::source::{self, Source};
 use crate::target::Target;
 use crate::target::sqlite::SqliteTarget;
@@ -52,7 +52,7 @@ impl SourceUrl {
             Self::Postgres(url) => source::postgres::open(url, stop),
             Self::Sqlite(path) => source::sqlite::open(path),
             Self::Journal(dir) => source::journal::open(dir),
-            Self::Nats(url) => remote::open(url, stop),
+            Self::Nats(url) => source::nats::open(url, stop),
         }
     }
 
@@ -67,7 +67,7 @@ impl SourceUrl {
             Self::Sqlite(path) => source::sqlite::inspect(path),
             Self::Journal(_) => self.open(),
             Self::Postgres(url) => source::postgres::inspect(url, stop),
-            Self::Nats(url) => remote::inspect(url, stop),
+            Self::Nats(url) => source::nats::inspect(url, stop),
         }
     }
 
@@ -78,7 +78,7 @@ impl SourceUrl {
     ) -> Result<Option<Vec<std::sync::Arc<tapline::Table>>>> {
         match self {
             Self::Postgres(url) => source::postgres::preview(url, stop),
-            Self::Nats(url) => remote::preview(url, stop),
+            Self::Nats(url) => source::nats::preview(url, stop),
             Self::Sqlite(_) | Self::Journal(_) => Ok(None),
         }
     }
@@ -90,7 +90,7 @@ impl SourceUrl {
                 source::postgres::refuse_same(source, target, stop)
             }
             (Self::Nats(source), TargetUrl::Postgres(target)) => {
-                remote::refuse_same(source, target, stop)
+                source::nats::refuse_same(source, target, stop)
             }
             _ => Ok(()),
         }
@@ -112,7 +112,7 @@ impl SourceUrl {
         };
         match self {
             Self::Postgres(url) => source::postgres::start(url, target, replace, stop, started),
-            Self::Nats(url) => remote::start(url, target, replace, stop, started),
+            Self::Nats(url) => source::nats::start(url, target, replace, stop, started),
             Self::Sqlite(_) | Self::Journal(_) => {
                 started(None);
                 self.open_until(stop)

@@ -171,7 +171,7 @@ impl Loaders {
 }
 
 fn serve(session: &Session, number: usize, jobs: &mpsc::Receiver<Job>) {
-    crate::statistics::become_loader(number);
+    crate::progress::become_loader(number);
     let mut connection = None;
     for mut job in jobs {
         let applying = session.progress.meter.applying(&mut job.work.batch);

@@ -11,6 +11,7 @@ use tapline::Position;
 use crate::collision::Resolver;
 use crate::feed::Inbox;
 use crate::journal::Subscription;
+use crate::plan::Care;
 use crate::plan::{Batch, Step, Tally};
 use crate::session::Session;
 use crate::target::{Checkpoint, Set, Setup, Standing, Transaction, name_row};
@@ -24,22 +25,6 @@ const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 /// A target that is left alone for this long is synced. Were it to lose its last commits in a crash,
 /// nothing would tell until the source's next one.
 const IDLE_BEFORE_SYNC: Duration = Duration::from_secs(1);
-
-/// How batches are applied. After a failure, each way in turn narrows down its cause.
-#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
-pub(crate) enum Care {
-    /// Several at once, where they are independent.
-    #[default]
-    Parallel,
-    /// One after another.
-    InSeries,
-    /// As many transactions at once as will pass, under the requests' policies for the others.
-    Resolving,
-    /// Each transaction is committed by itself, so that all before a faulty one are applied.
-    ByTransaction,
-    /// Each change is also a set of its own, so that a failure names its row.
-    ByChange,
-}
 
 pub(crate) struct Applier<'a> {
     session: &'a Session,

@@ -4,8 +4,9 @@ use super::{Applier, Care};
 use crate::collision::{Committer, Feeder, Resolver, Verdict};
 use crate::plan::{Batch, Tally};
 use crate::statistics::PolicyWork;
+use crate::target::counters;
 use crate::target::{Checkpoint, Destination, Setup, Stand, Transaction};
-use crate::{Event, Result, counters, set_aside};
+use crate::{Event, Result, set_aside};
 
 impl Applier<'_> {
     /// Makes the tables that policies store into. `verdict` is what the last session left.

@@ -1,8 +1,8 @@
 //! Finds the changes of a set whose rows are missing or already there, and settles them.
 
-use super::distinct_runs;
 use crate::changes::Entry;
 use crate::set_aside::{Cause, Store};
+use crate::target::distinct_runs;
 use crate::target::name_row;
 use crate::target::{Set, Transaction};
 use crate::{Action, Changes, Error, ErrorKind, OnCollision, Request, Result, Row, Value};

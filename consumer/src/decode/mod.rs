@@ -2,14 +2,14 @@
 
 mod default;
 pub mod fdt;
+mod key;
 pub mod postgres;
 mod typed;
 
 use tapline::{Change, Layout, Operation, Table};
 
 use crate::changes::Certainty;
-use crate::target::Abilities;
-use crate::{Action, Changes, Error, ErrorKind, Result, Schema, Shape, cited};
+use crate::{Action, Changes, Error, ErrorKind, Result, Schema, cited};
 
 /// Decodes the records of one source table, which may become rows of several target tables.
 pub trait Decoder: Send {
@@ -63,30 +63,12 @@ impl Default for Wishes {
     }
 }
 
-impl From<Abilities> for Wishes {
-    fn from(abilities: Abilities) -> Self {
-        Self {
-            postgres_values: abilities.postgres_values,
-            namespaces: abilities.takes_events,
-            ..Self::default()
-        }
-    }
-}
-
 /// The decoder for a definition.
 pub fn decoder(table: &Table, wishes: Wishes) -> Result<Box<dyn Decoder>> {
     match &table.layout {
         _ if postgres::is_its_table(table) => Ok(Box::new(postgres::Rows::new(table, wishes)?)),
         Layout::Typed(columns) => Ok(Box::new(typed::Typed::new(table, columns, wishes))),
         Layout::Fdt { .. } => fdt::decoder_for(table, wishes),
-    }
-}
-
-/// The wishes under which a target holds a table: the rowid goes unless the held shape has it.
-pub fn wishes_of(held: &Shape, abilities: Abilities) -> Wishes {
-    Wishes {
-        rowid: held.has_rowid(),
-        ..abilities.into()
     }
 }
 

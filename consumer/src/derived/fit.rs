@@ -5,10 +5,9 @@
 
 use std::collections::HashSet;
 
-use super::{Derivation, Role};
-use crate::plan::alter::in_order;
-use crate::shape::{ColumnPart, Parts};
-use crate::target::Alteration;
+use crate::schema::alter::{Alteration, in_order};
+use crate::schema::shape::{ColumnPart, Parts};
+use crate::schema::{Derivation, Role};
 use crate::{Error, ErrorKind, Result, Schema, Shape, Value, cited};
 
 /// So much of a name is kept in its alias, which every target must take.

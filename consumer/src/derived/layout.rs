@@ -1,6 +1,6 @@
 //! The columns that a derived table has beside the source's.
 
-use super::{Derivation, Role};
+use crate::schema::{Derivation, Role};
 use crate::{
     Column, ColumnType, Create, Error, ErrorKind, Hints, Index, Request, Result, Schema, Storage,
     cited,
@@ -101,7 +101,7 @@ fn role(kind: Derivation, namespace: Option<String>) -> Role {
 }
 
 /// The column that holds the key which tapline gives each row of a derived table.
-pub(super) fn own_key(schema: &Schema) -> Option<usize> {
+pub(crate) fn own_key(schema: &Schema) -> Option<usize> {
     match &schema.hints.role {
         Role::Derived {
             kind: Derivation::Queue,

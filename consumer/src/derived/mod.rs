@@ -4,12 +4,9 @@
 //! The derived table itself follows the stream, also while that mirror is being reloaded. Once a
 //! load has made the state table exact, its rows are moved over, and it stays empty until the next.
 
-mod by_key;
 mod change_table;
 mod fit;
-mod hand_over;
 mod layout;
-mod notes;
 mod queue;
 mod role;
 
@@ -17,11 +14,8 @@ pub(crate) use change_table::{
     Appending, ChangeRows, Mark, OWN_COLUMNS, StampReader, operation_of,
 };
 pub(crate) use fit::{alias, fit};
-pub(crate) use hand_over::HandOver;
-pub(crate) use layout::{derived_schema, marks_schema};
-pub(crate) use notes::{Notes, is_loaded, last_key};
-pub(crate) use queue::queue_change;
-pub use role::{Derivation, Role};
+pub(crate) use layout::{derived_schema, marks_schema, own_key};
+pub(crate) use queue::{enqueue, queue_change};
 pub(crate) use role::{
     is_declared_a_queue, mark, may_derive, refusal_to_empty, state_name, strategies,
 };

@@ -64,7 +64,7 @@ fn update(action: Action, before: Option<Row>, after: Row, to: &mut Appending<'_
 
 /// Puts a record at the back.
 #[inline]
-pub(super) fn enqueue(record: Row, to: &mut Appending<'_>) {
+pub(crate) fn enqueue(record: Row, to: &mut Appending<'_>) {
     let row = with_key(record, Value::Integer(*to.next_key), to);
     *to.next_key += 1;
     to.out.append(to.table, Action::Insert, row, row);

@@ -2,7 +2,7 @@
 
 use super::without_scan::START_OVER;
 use super::{Ending, Feed};
-use crate::plan::alter::alterations;
+use crate::schema::alter::alterations;
 use crate::target::{Alteration, HeldTable, Setup, Stand, Standing};
 use crate::{Error, ErrorKind, Event, Kind, Reason, Result, Schema, Value, cited};
 

@@ -6,10 +6,11 @@ use std::time::Instant;
 use tapline::Position;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::apply::Care;
+use crate::plan::Care;
 use crate::plan::{Batch, Planner, Step, Tally};
+use crate::progress::Meter;
 use crate::session::Session;
-use crate::statistics::{ChangeCounter, Meter};
+use crate::statistics::ChangeCounter;
 use crate::target::{Checkpoint, Destination, Setup};
 use crate::{Changes, Event};
 

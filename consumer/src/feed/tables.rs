@@ -7,8 +7,10 @@ use tapline::{Position, Table};
 
 use super::unreadable::Unreadable;
 use crate::changes::Certainty;
-use crate::decode::{Decoder, Wishes, wishes_of};
-use crate::statistics::{Meter, TableSlot};
+use crate::decode::{Decoder, Wishes};
+use crate::progress::Meter;
+use crate::statistics::TableSlot;
+use crate::target::wishes_of;
 use crate::target::{Abilities, HeldTable, Standing};
 use crate::{Error, ErrorKind, Kind, Mapper, Reason, Result, Schema, cited};
 

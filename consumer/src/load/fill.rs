@@ -8,9 +8,10 @@ use super::{Load, Queue, lock, report};
 use crate::changes::Entry;
 use crate::error::stopped;
 use crate::initial_state::TableScan;
-use crate::session::{Session, join};
+use crate::session::Session;
 use crate::source::{Chunk, Span};
 use crate::target::{Claim, Connection, Destination, Set};
+use crate::threads::join;
 use crate::{Action, Changes, ErrorKind, Loading, Reason, Result};
 
 /// Rows are handed to a writer in parts of about this size.

@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 use super::fill::Fill;
 use super::replay::Replay;
 use super::report::{note_end, note_pin, note_start};
-use super::{Load, Message, Outcome, Pause, Queue, lock};
+use super::{Load, Message, Outcome, Pause, Queue};
 use crate::changes::Certainty;
 use crate::error::stopped;
 use crate::initial_state::TableScan;
@@ -183,7 +183,7 @@ impl<'a> Worker<'a> {
             Some(connection) => connection.clone(),
             None => self.connection.insert(session.connect()?).clone(),
         };
-        let start = self.pin(request.index)?;
+        let start = session.pins.pin(request.index, &session.journal)?;
         note_pin(session, request, start);
         let source = match &mut self.source {
             Some(source) => source,
@@ -337,14 +337,6 @@ impl<'a> Worker<'a> {
         self.is_in_doubt = false;
         self.stages.clear();
         Ok(held)
-    }
-
-    /// Keeps the journal from the place before which a scan that starts now shows everything.
-    fn pin(&self, index: usize) -> Result<Position> {
-        let mut pins = lock(&self.session.pins.places);
-        let position = self.session.journal.settled_position()?;
-        pins.insert(index, position);
-        Ok(position)
     }
 
     fn meet(&self, position: Position) -> Result<Pause> {

@@ -9,8 +9,8 @@ mod job;
 mod replay;
 mod report;
 
-use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
+use std::collections::VecDeque;
+use std::sync::{Condvar, Mutex, PoisonError, mpsc};
 use std::thread::Scope;
 
 use tapline::Position;
@@ -18,6 +18,7 @@ use tokio::sync::oneshot;
 
 use crate::session::Session;
 use crate::target::{Checkpoint, HeldTable};
+use crate::threads::lock;
 use crate::{Error, Mapper, Reason, Result, Stop};
 
 /// A source table that must be loaded.
@@ -63,53 +64,6 @@ pub(crate) enum Outcome {
     Failed(Error),
 }
 
-/// The places from which loads and backlogs will read the journal, so that it is not pruned past them.
-#[derive(Default)]
-pub(crate) struct Pins {
-    places: Mutex<HashMap<usize, Position>>,
-    /// Each load that is publishing holds a clone.
-    publishers: Arc<()>,
-}
-
-impl Pins {
-    /// The key of the oldest backlog. Loads have their tables' numbers.
-    const BACKLOG: usize = usize::MAX;
-
-    fn publishing(&self) -> Arc<()> {
-        Arc::clone(&self.publishers)
-    }
-
-    /// Whether there are loads under way, and none has got to its table yet.
-    pub fn are_all_gathering(&self) -> bool {
-        let has_loads = lock(&self.places).keys().any(|key| *key != Self::BACKLOG);
-        has_loads && Arc::strong_count(&self.publishers) == 1
-    }
-
-    pub fn remove(&self, load: usize) {
-        lock(&self.places).remove(&load);
-    }
-
-    pub fn set_backlog(&self, position: Option<Position>) {
-        let mut pins = lock(&self.places);
-        pins.remove(&Self::BACKLOG);
-        pins.extend(position.map(|position| (Self::BACKLOG, position)));
-    }
-
-    pub fn lower_backlog(&self, position: Position) {
-        let mut pins = lock(&self.places);
-        let pin = pins.entry(Self::BACKLOG).or_insert(position);
-        *pin = position.min(*pin);
-    }
-
-    /// How far the journal may be pruned, if the stream is done with all up to `position`.
-    pub fn limit(&self, position: Position) -> Position {
-        lock(&self.places)
-            .values()
-            .copied()
-            .fold(position, Ord::min)
-    }
-}
-
 /// The requests that wait, and the connections that loads may still take.
 pub(crate) struct Queue {
     state: Mutex<QueueState>,
@@ -147,7 +101,7 @@ impl Queue {
         for number in 0..session.loaders {
             let sender = sender.clone();
             session.spawn(scope, "tapline-load", move || {
-                crate::statistics::become_loader(number);
+                crate::progress::become_loader(number);
                 job::Worker::new(session, self, sender).run();
             })?;
         }
@@ -206,8 +160,4 @@ impl Drop for Seat<'_> {
     fn drop(&mut self) {
         self.0.change(|state| state.free_seats += 1);
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

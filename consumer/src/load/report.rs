@@ -4,8 +4,9 @@ use tapline::Position;
 
 use super::{Load, Outcome};
 use crate::initial_state::TableScan;
+use crate::progress::board;
 use crate::session::Session;
-use crate::{Event, LoadReport, Phase, Reason, board};
+use crate::{Event, LoadReport, Phase, Reason};
 
 pub(super) fn note_end(session: &Session, request: &Load, outcome: &Outcome) {
     let (progress, name) = (&session.progress, &request.mapper.request().name);

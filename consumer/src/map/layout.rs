@@ -8,9 +8,9 @@ use serde_json::json;
 use super::expression::{Columns, Datum, Expression, Type, can_cast, store_exactly};
 use super::output::{Output, Supply};
 use super::rules::Rules;
+use crate::schema::form::Form;
 use crate::schema::lasting;
-use crate::shape::ColumnPart;
-use crate::target::Form;
+use crate::schema::shape::ColumnPart;
 use crate::{Changes, Column, ColumnType, Result, Schema, Storage, Value, cited};
 
 /// One target table, before it is named.

@@ -24,8 +24,8 @@ use crate::decode::{self, Decoder, Wishes};
 use crate::selection::Selection;
 use crate::target::HeldTable;
 use crate::{Error, ErrorKind, Progress, Request, Result, Schema, cited};
+pub(crate) use exit::Boundaries;
 use exit::Library;
-pub(crate) use exit::{Boundaries, ExitWork};
 use fan::Fan;
 use memory::Memory;
 pub(crate) use route::Route;
@@ -256,5 +256,18 @@ impl Mapper {
     pub(crate) fn boundaries(&self, progress: &Progress) -> Option<Boundaries> {
         self.count_exit_in(progress);
         Boundaries::of(self.0.exit.as_ref()?)
+    }
+}
+
+/// Makes requests ready for use.
+pub(crate) fn mappers(requests: &[Request]) -> Result<Vec<Mapper>> {
+    let mut names = HashSet::new();
+    if let Some(twin) = requests.iter().find(|it| !names.insert(&it.name)) {
+        let message = format!("two requests have the name {}", cited(&twin.name));
+        return Err(Error::new(ErrorKind::Invalid, message).with_next_step("rename one of them"));
+    }
+    match requests {
+        [] => Ok(vec![Mapper::new(&Request::default())?]),
+        requests => requests.iter().map(Mapper::new).collect(),
     }
 }

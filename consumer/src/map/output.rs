@@ -2,7 +2,7 @@
 
 use super::expression::{Datum, Expression, Fault, Input, Outcome, store_exactly};
 use crate::changes::Entry;
-use crate::target::Form;
+use crate::schema::form::Form;
 use crate::{Action, Changes, Error, ErrorKind, Result, Row, Schema, Value, cited};
 
 const MISFIT: Fault = Fault::Invalid("its type cannot hold the value exactly");

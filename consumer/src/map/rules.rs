@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use super::expression::{Syntax, sql_type};
-use crate::target::Form;
+use crate::schema::form::Form;
 use crate::{Error, ErrorKind, Request, Result, Setting, TableMapping, cited};
 
 #[derive(Debug)]

@@ -8,14 +8,15 @@ use std::time::Duration;
 use async_nats::{Client, ConnectError, ConnectErrorKind, ConnectOptions, Event, jetstream};
 use tokio::runtime::{Builder, Runtime};
 
-use super::{NatsUrl, lock, of_broker};
+use super::{NatsUrl, of_broker};
+use crate::threads::lock;
 use crate::{Error, ErrorKind, Result, Stop};
 
 /// A connection counts as lost after three of these without an answer.
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Does the input and output of all connections, for threads that block.
-pub(super) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+pub(crate) static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let mut builder = Builder::new_multi_thread();
     builder.worker_threads(1).thread_name("tapline-nats");
     builder
@@ -37,7 +38,7 @@ struct Discovered {
 
 /// The first failure of some work. Clones share it.
 #[derive(Clone, Default)]
-pub(super) struct Fuse {
+pub(crate) struct Fuse {
     cause: Arc<OnceLock<Error>>,
     blown: Stop,
 }
@@ -65,7 +66,7 @@ impl Fuse {
 }
 
 /// It must be called on [`RUNTIME`].
-pub(super) async fn connect(url: &NatsUrl, fuse: &Fuse) -> Result<Client> {
+pub(crate) async fn connect(url: &NatsUrl, fuse: &Fuse) -> Result<Client> {
     let name = url.to_string();
     let client = match options(url, fuse).await?.connect(&url.servers).await {
         Ok(client) => client,
@@ -114,7 +115,7 @@ async fn options(url: &NatsUrl, fuse: &Fuse) -> Result<ConnectOptions> {
 }
 
 /// It must be called on [`RUNTIME`].
-pub(super) fn jetstream(url: &NatsUrl, client: Client) -> jetstream::Context {
+pub(crate) fn jetstream(url: &NatsUrl, client: Client) -> jetstream::Context {
     match url.option("js-domain") {
         Some(domain) => jetstream::with_domain(client, domain),
         None => jetstream::new(client),

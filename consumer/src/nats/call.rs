@@ -12,17 +12,17 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tapline::{JournalId, Position, Table};
 
 use super::garbled;
-use crate::source::Condition;
+use crate::condition::Condition;
 use crate::{Error, ErrorKind, Result, Stage};
 
 /// Of calls, messages and records together. It is the last part of a greeting's subject.
-pub(super) const PROTOCOL: u32 = 1;
+pub(crate) const PROTOCOL: u32 = 1;
 /// A consumer shows this often that it is alive.
-pub(super) const BEAT_INTERVAL: Duration = Duration::from_millis(500);
+pub(crate) const BEAT_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Goes to whichever relay serves the stream.
 #[derive(Deserialize, Serialize)]
-pub(super) enum Greeting {
+pub(crate) enum Greeting {
     /// Is answered with the name of the relay's source.
     Probe,
     /// Is answered with the subject for the calls of a new *visit*: one opening of the source.
@@ -30,7 +30,7 @@ pub(super) enum Greeting {
 }
 
 #[derive(Deserialize, Serialize)]
-pub(super) enum Call {
+pub(crate) enum Call {
     Beat(Beat),
     /// Ends the visit.
     Leave,
@@ -45,7 +45,7 @@ pub(super) enum Call {
 
 /// These run side by side.
 #[derive(Deserialize, Serialize)]
-pub(super) enum JournalCall {
+pub(crate) enum JournalCall {
     End,
     SettledPosition,
     FirstToken,
@@ -88,7 +88,7 @@ pub(super) enum JournalCall {
 
 /// These run one after another.
 #[derive(Deserialize, Serialize)]
-pub(super) enum SourceCall {
+pub(crate) enum SourceCall {
     Open(Opening),
     /// Whether this advisory lock is taken in the source, if that is a PostgreSQL database.
     IsLocked(i64),
@@ -121,7 +121,7 @@ pub(crate) enum Opening {
 }
 
 #[derive(Deserialize, Serialize)]
-pub(super) struct Opened {
+pub(crate) struct Opened {
     pub journal: Text<JournalId>,
     pub offers_scan: bool,
     pub replays_log: bool,
@@ -134,13 +134,13 @@ pub(super) struct Opened {
 
 /// How far a visit's subscriptions and readers have come, by their tickets.
 #[derive(Deserialize, Serialize)]
-pub(super) struct Beat {
+pub(crate) struct Beat {
     pub acknowledged: Vec<(u64, Text<Position>)>,
     pub read: Vec<(u64, u64)>,
 }
 
 #[derive(Clone, Default, Deserialize, Serialize)]
-pub(super) struct FeedState {
+pub(crate) struct FeedState {
     pub published: u64,
     /// An older feed carries the same from here on.
     pub is_spare: bool,
@@ -148,7 +148,7 @@ pub(super) struct FeedState {
 }
 
 #[derive(Deserialize, Serialize)]
-pub(super) struct Attached {
+pub(crate) struct Attached {
     pub ticket: u64,
     pub feed: u64,
     /// Where in the feed to begin.
@@ -160,7 +160,7 @@ pub(super) struct Attached {
 }
 
 #[derive(Clone, Deserialize, Serialize)]
-pub(super) struct Fault {
+pub(crate) struct Fault {
     kind: ErrorKind,
     message: String,
     next_step: Option<String>,
@@ -189,16 +189,16 @@ impl From<Fault> for Error {
     }
 }
 
-pub(super) fn to_json(value: &impl Serialize) -> Vec<u8> {
+pub(crate) fn to_json(value: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(value).expect("all keys are text")
 }
 
-pub(super) fn from_json<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
+pub(crate) fn from_json<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
     serde_json::from_slice(json).map_err(|_| garbled())
 }
 
 /// An outcome as it is sent.
-pub(super) struct Answer(pub Vec<u8>);
+pub(crate) struct Answer(pub Vec<u8>);
 
 impl Answer {
     pub fn of<T: Serialize>(outcome: Result<T, impl Into<Error>>) -> Self {
@@ -216,7 +216,7 @@ impl Answer {
 
 /// A value that travels as it is displayed.
 #[derive(Clone, Copy)]
-pub(super) struct Text<T>(pub T);
+pub(crate) struct Text<T>(pub T);
 
 impl<T: Display> Serialize for Text<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -232,7 +232,7 @@ impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Text<T> {
 }
 
 /// A definition, which travels in its stored form.
-pub(super) struct Definition(pub Arc<Table>);
+pub(crate) struct Definition(pub Arc<Table>);
 
 impl Serialize for Definition {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -247,4 +247,13 @@ impl<'de> Deserialize<'de> for Definition {
         let table = Table::from_bytes(&bytes).ok_or_else(|| D::Error::custom("no definition"))?;
         Ok(Self(Arc::new(table)))
     }
+}
+
+/// A consumer that has a place in the journal.
+#[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
+pub struct Place {
+    /// That of its target.
+    pub name: String,
+    /// Whether it is being used.
+    pub running: bool,
 }

@@ -10,7 +10,7 @@ use super::{closed, garbled};
 use crate::{Error, ErrorKind, Result};
 
 /// `None` means that nobody listens to the subject.
-pub(super) async fn ask(
+pub(crate) async fn ask(
     client: &Client,
     subject: String,
     question: &impl Serialize,
@@ -47,7 +47,7 @@ pub(super) async fn ask(
 }
 
 /// If it is lost, the caller gives up by itself.
-pub(super) async fn answer(client: &Client, inbox: Subject, answer: Answer) {
+pub(crate) async fn answer(client: &Client, inbox: Subject, answer: Answer) {
     for block in answer.0.chunks(block_bytes(client.max_payload())) {
         let part = pack(answer.0.len() as u64, block);
         drop(client.publish(inbox.clone(), part).await);

@@ -11,12 +11,12 @@ const MAX_BLOCK: usize = 256 << 10;
 const HEAD_BYTES: usize = 16;
 
 /// The most bytes that are sure to fit a message, on a server with this limit.
-pub(super) fn block_bytes(max_payload: usize) -> usize {
+pub(crate) fn block_bytes(max_payload: usize) -> usize {
     // LZ4 sets aside a tenth more than its input.
     (max_payload.saturating_sub(HEAD_BYTES + 32) / 8 * 7).clamp(1, MAX_BLOCK)
 }
 
-pub(super) fn pack(offset: u64, block: &[u8]) -> Bytes {
+pub(crate) fn pack(offset: u64, block: &[u8]) -> Bytes {
     let compressed = lz4_flex::block::compress(block);
     let mut message = Vec::with_capacity(HEAD_BYTES + compressed.len());
     message.put_u32_le(0);
@@ -28,7 +28,7 @@ pub(super) fn pack(offset: u64, block: &[u8]) -> Bytes {
     message.into()
 }
 
-pub(super) struct Packed<'a> {
+pub(crate) struct Packed<'a> {
     pub offset: u64,
     pub length: usize,
     compressed: &'a [u8],

@@ -5,9 +5,9 @@ use tapline::{Gap, GapCause, Operation, Position, Transaction};
 
 use super::garbled;
 use crate::Result;
-use crate::source::{Chunk, Span};
+use crate::span::{Chunk, Span};
 
-pub(super) const LENGTH_BYTES: usize = 4;
+pub(crate) const LENGTH_BYTES: usize = 4;
 /// Stands for the length of an image that is absent.
 const ABSENT: u32 = u32::MAX;
 
@@ -26,7 +26,7 @@ const CAUSES: [GapCause; 4] = [
     GapCause::Discarded,
 ];
 
-pub(super) enum Record<'a> {
+pub(crate) enum Record<'a> {
     Begin(Transaction<'a>),
     Change {
         /// Its place among the feed's definitions.

@@ -34,10 +34,10 @@ const FILES: [&str; 5] = ["creds", "nkey", "tlsca", "tlscert", "tlskey"];
 /// A stream on a NATS server or cluster. It displays without its secrets.
 #[derive(Clone, Eq, PartialEq)]
 pub struct NatsUrl {
-    pub(super) has_tls_scheme: bool,
+    pub(crate) has_tls_scheme: bool,
     /// Each with its port.
-    pub(super) servers: Vec<String>,
-    pub(super) stream: String,
+    pub(crate) servers: Vec<String>,
+    pub(crate) stream: String,
     options: Vec<(String, String)>,
 }
 
@@ -72,7 +72,7 @@ impl NatsUrl {
     }
 
     /// From the URL, or else from the environment.
-    pub(super) fn option(&self, name: &str) -> Option<String> {
+    pub(crate) fn option(&self, name: &str) -> Option<String> {
         let given = self.options.iter().rfind(|(key, _)| key == name);
         let (_, variable) = OPTIONS.iter().find(|(key, _)| *key == name)?;
         let value = given.map(|(_, value)| value.clone());
@@ -80,7 +80,7 @@ impl NatsUrl {
     }
 
     /// All that concerns one stream is under one prefix, so that permissions can name it.
-    pub(super) fn subject(&self, rest: impl Display) -> String {
+    pub(crate) fn subject(&self, rest: impl Display) -> String {
         format!("tapline.{}.{rest}", self.stream)
     }
 }

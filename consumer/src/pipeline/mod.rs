@@ -3,6 +3,7 @@
 mod link;
 mod preflight;
 mod retry;
+mod sequences;
 mod start;
 
 use std::num::NonZeroUsize;
@@ -12,14 +13,16 @@ use std::time::Instant;
 
 use tapline::{JournalId, Position};
 
-use crate::apply::Care;
 use crate::changes::Certainty;
-use crate::session::{self, OpenSource, Widenings};
+use crate::map::mappers;
+use crate::plan::Care;
+use crate::session::Widenings;
+use crate::source::OpenSource;
 use crate::source::Source;
 use crate::target::sink::{Sink, SinkTarget};
 use crate::target::sqlite::SqliteTarget;
 use crate::target::{Connection, Target};
-use crate::{Error, ErrorKind, Event, Mapper, Progress, Reason, Request, Result, SourceUrl, cited};
+use crate::{Error, ErrorKind, Event, Mapper, Progress, Reason, Request, Result, SourceUrl};
 use crate::{Stage, Steering, Stop, TargetUrl};
 pub use preflight::{Planned, check};
 
@@ -51,20 +54,7 @@ impl Options {
     }
 }
 
-/// Makes requests ready for use.
-pub(crate) fn mappers(requests: &[Request]) -> Result<Vec<Mapper>> {
-    let mut names = std::collections::HashSet::new();
-    if let Some(twin) = requests.iter().find(|it| !names.insert(&it.name)) {
-        let message = format!("two requests have the name {}", cited(&twin.name));
-        return Err(Error::new(ErrorKind::Invalid, message).with_next_step("rename one of them"));
-    }
-    match requests {
-        [] => Ok(vec![Mapper::new(&Request::default())?]),
-        requests => requests.iter().map(Mapper::new).collect(),
-    }
-}
-
-/// The same, as a target serves them.
+/// Makes requests ready for use, as a target serves them.
 fn mappers_for(target: &dyn Target, requests: &[Request]) -> Result<Vec<Mapper>> {
     match requests {
         _ if !target.abilities().takes_events => mappers(requests),
@@ -168,7 +158,7 @@ pub async fn replicate_with(
     let (tell, mut ended) = tokio::sync::oneshot::channel();
     let thread = std::thread::Builder::new().name("tapline-apply".to_owned());
     let thread = thread.spawn(move || drop(tell.send(consumer.run_steered())));
-    let thread = thread.map_err(session::no_thread)?;
+    let thread = thread.map_err(crate::threads::no_thread)?;
     let ended = tokio::select! {
         ended = &mut ended => ended,
         () = stop.requested() => {

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use tapline::{JournalId, Table};
 
 use super::{Consumer, mappers_for};
-use crate::decode::wishes_of;
 use crate::derived::derived_schema;
-use crate::plan::alter::alterations;
+use crate::schema::alter::alterations;
 use crate::selection::Selection;
 use crate::source::Source;
+use crate::target::wishes_of;
 use crate::target::{Claim, HeldTable, Holdings, Standing, Target};
 use crate::{Create, Error, ErrorKind, Kind, Mapper, Options, Result, Schema, feed};
 use crate::{SourceUrl, Stop, TargetUrl};

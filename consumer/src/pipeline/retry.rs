@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use super::{Consumer, Outcome};
-use crate::apply::Care;
 use crate::changes::Certainty;
 use crate::collision::{Verdict, has_policy, is_of_a_row};
 use crate::feed::Ending;
+use crate::plan::Care;
 use crate::{Error, ErrorKind, Event, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);

@@ -6,13 +6,14 @@ use std::time::Duration;
 use tapline::JournalId;
 
 use super::Consumer;
-use crate::apply::{Applier, Care, Loaders};
+use crate::apply::{Applier, Loaders};
 use crate::error::stopped;
 use crate::feed::{self, Ending, Feed, Loads, Outset, Settings};
 use crate::journal::Subscription;
 use crate::load::Queue;
+use crate::plan::Care;
 use crate::selection::Selection;
-use crate::session::{self, Session};
+use crate::session::Session;
 use crate::source::Source;
 use crate::subscription;
 use crate::target::{Holdings, Standing};
@@ -169,7 +170,7 @@ impl Consumer {
                 session.journal.wake_readers();
                 std::thread::sleep(WAKE_INTERVAL);
             }
-            Ok::<_, Error>((applied, session::join(reading)))
+            Ok::<_, Error>((applied, crate::threads::join(reading)))
         })?;
         self.requests = self.requests();
         self.memory.was_running = true;
@@ -205,7 +206,7 @@ impl Consumer {
                 Ok(Ending::Closed)
             }
             (_, Ok(Ending::Finished)) => {
-                let sequences = crate::sequence::needed(
+                let sequences = super::sequences::needed(
                     &mut *source,
                     &self.requests,
                     session.abilities.into(),

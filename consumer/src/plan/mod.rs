@@ -5,7 +5,7 @@
 //! others keep the source's order.
 
 mod above;
-pub(crate) mod alter;
+mod care;
 mod collapse;
 pub(crate) mod conflict;
 mod keyless;
@@ -19,6 +19,7 @@ use crate::changes::Entry;
 use crate::statistics::Counted;
 use crate::target::{Checkpoint, Destination, Set, Setup, Stand};
 use crate::{Action, Changes, Event};
+pub(crate) use care::Care;
 use collapse::Collapser;
 
 /// Room for this many changes stays with each table between batches.

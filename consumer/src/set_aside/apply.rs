@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::store::Reader;
-use crate::collision::distinct_runs;
+use crate::target::distinct_runs;
 use crate::target::{Destination, Set, Target};
 use crate::{Action, Changes, Error, ErrorKind, Result, Value, cited};
 

@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::decode::wishes_of;
 use crate::derived::derived_schema;
 use crate::source::Source;
+use crate::target::wishes_of;
 use crate::target::{Destination, Holdings, Target};
 use crate::{Error, ErrorKind, Mapper, Request, Result, Schema, SourceUrl, Stop, TargetUrl};
 use apply::Applying;

@@ -5,8 +5,9 @@ use tapline::Position;
 use super::rows::{StoredChange, unreadable};
 use super::{Cause, Entry};
 use crate::target::Target;
+use crate::target::counters;
 use crate::target::sql::{Field, Sql};
-use crate::{Action, Result, Schema, Value, counters};
+use crate::{Action, Result, Schema, Value};
 
 const TABLE: &str = "_tapline_aside";
 /// The layout of that table, and of the JSON in it.

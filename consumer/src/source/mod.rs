@@ -2,6 +2,7 @@
 
 mod control;
 pub(crate) mod journal;
+pub(crate) mod nats;
 pub mod postgres;
 pub mod sqlite;
 
@@ -12,9 +13,11 @@ use std::time::Duration;
 
 use tapline::{Position, Table, Throttle};
 
-use crate::Result;
+pub use crate::condition::Condition;
 use crate::journal::Journal;
 use crate::sequence::Numbering;
+pub use crate::span::{Chunk, Span};
+use crate::{Result, Stop};
 pub use control::{DISABLED, Health, Host, Log};
 
 /// A captured database. Its methods block; the consumer calls them on threads of its own.
@@ -148,14 +151,8 @@ impl dyn Source + '_ {
     }
 }
 
-/// How a host stands that captures from a log of its own.
-#[derive(Clone, Debug, Default, serde::Deserialize, serde::Serialize)]
-pub struct Condition {
-    /// How much of that log the source keeps for it.
-    pub retained_wal_bytes: Option<u64>,
-    /// Why no changes come, and what to do about it.
-    pub hold_up: Option<String>,
-}
+/// Opens the source anew. Each load has a connection of its own.
+pub(crate) type OpenSource = dyn Fn(&Stop) -> Result<Box<dyn Source>> + Send + Sync;
 
 /// Takes a scanned row's ISN and image. It never blocks.
 pub type RowSink<'a> = dyn FnMut(u64, &[u8]) -> Result<()> + 'a;
@@ -177,24 +174,4 @@ pub trait Scan {
     fn next_chunk_to_decode(&mut self, row: &mut RowSink<'_>) -> Result<Chunk> {
         self.next_chunk(row)
     }
-}
-
-/// What follows the rows just read.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub enum Chunk {
-    /// More rows.
-    More,
-    /// Nothing: the table has been read.
-    Last(Span),
-    /// The table was altered or dropped meanwhile, so this scan is void.
-    Redefined,
-}
-
-/// The part of the journal within which a table was read.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub struct Span {
-    /// The rows show every transaction up to here.
-    pub start: Position,
-    /// The rows show no transaction after this.
-    pub end: Position,
 }

@@ -1,9 +1,6 @@
 //! What a consumer has done since it started: in all, and for each loader, table and its queue.
-//!
-//! The reading thread counts changes in its own memory, and the counts travel with each batch. So
-//! the one lock here is taken a few times for each batch, and never for a change.
 
-mod meter;
+mod exits;
 mod tally;
 
 use std::time::Duration;
@@ -11,15 +8,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tapline::{JournalId, Position};
 
-pub(crate) use meter::{Meter, become_loader};
+pub(crate) use exits::ExitWork;
 pub(crate) use tally::{ChangeCounter, Counted, TableSlot};
-
-impl crate::Progress {
-    /// The most events that have been in flight at once since the last call.
-    pub fn take_most_in_flight(&self) -> u64 {
-        self.meter.take_most_in_flight()
-    }
-}
 
 /// A set of counts, which can be turned into differences and rates.
 pub trait Counts: Copy + Default {

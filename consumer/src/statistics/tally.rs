@@ -6,7 +6,7 @@ use super::TableWork;
 
 /// A table's place in [`Statistics::tables`](super::Statistics::tables).
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub(crate) struct TableSlot(pub(super) u32);
+pub(crate) struct TableSlot(pub u32);
 
 /// Inserts, updates, deletes and truncates.
 type Kinds = [u64; 4];

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
+use super::notes::Notes;
 use super::{Checkpoint, Claim, Set, Target};
-use crate::derived::Notes;
 use crate::{Result, Shape};
 
 /// Clones share the connection, and get it in the order in which they ask.

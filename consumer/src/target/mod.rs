@@ -1,12 +1,14 @@
 //! Targets: databases that take sets of rows, and keep their own position.
 
 mod connection;
-pub mod form;
+pub(crate) mod counters;
 mod identity;
 pub(crate) mod jsonl;
 pub(crate) mod mysql;
+pub(crate) mod notes;
 pub(crate) mod postgres;
 mod refusal;
+mod runs;
 mod server;
 pub(crate) mod sink;
 pub mod sql;
@@ -21,12 +23,15 @@ use std::sync::Arc;
 use tapline::{JournalId, Position};
 
 use crate::changes::Entry;
+use crate::decode::Wishes;
+pub use crate::schema::alter::Alteration;
+pub use crate::schema::form::{self, Form};
 use crate::sequence::Sequence;
 use crate::source::Source;
 use crate::{Action, Changes, Error, ErrorKind, Result, Row, Schema, Shape, Stop, Value};
 pub(crate) use connection::{Connection, Transaction};
-pub use form::Form;
 pub(crate) use refusal::name_row;
+pub(crate) use runs::distinct_runs;
 pub use standing::{Stand, Standing};
 
 /// One connection to a database that a source is replicated to.
@@ -184,6 +189,24 @@ impl Abilities {
     }
 }
 
+impl From<Abilities> for Wishes {
+    fn from(abilities: Abilities) -> Self {
+        Self {
+            postgres_values: abilities.postgres_values,
+            namespaces: abilities.takes_events,
+            ..Self::default()
+        }
+    }
+}
+
+/// The wishes under which a target holds a table: the rowid goes unless the held shape has it.
+pub fn wishes_of(held: &Shape, abilities: Abilities) -> Wishes {
+    Wishes {
+        rowid: held.has_rowid(),
+        ..abilities.into()
+    }
+}
+
 /// A column that was given a wider type.
 #[derive(Clone, Debug, Eq, Hash, PartialEq, serde::Serialize)]
 pub struct Widened {
@@ -280,22 +303,6 @@ pub enum Setup {
     Abandon(String),
     /// Notes how held tables stand. Those that are not intact stay so.
     Stand(Stand),
-}
-
-/// A change to one column.
-#[derive(Clone, Debug, Eq, PartialEq)]
-pub enum Alteration {
-    /// Adds this column of the schema. Old rows get its default.
-    Add(usize),
-    /// Renames a column.
-    Rename {
-        /// The name that it has.
-        from: String,
-        /// The name that it gets.
-        to: String,
-    },
-    /// Drops a column.
-    Drop(String),
 }
 
 /// A target table under one definition.

@@ -5,7 +5,7 @@ use tapline::Table;
 use crate::decode::{Decoder, Wishes};
 use crate::encoding::{ABRIDGED, Hashes, MISFIT, encode};
 use crate::map::Route;
-use crate::target::Form;
+use crate::schema::form::Form;
 use crate::{Action, Changes, Result, Row, Schema, Value};
 
 /// Where only a row's hash is wanted, a longer value is hashed where it lies, and not copied.

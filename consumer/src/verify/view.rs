@@ -7,11 +7,12 @@ use tapline::{Position, Table};
 
 use super::mapping::{Mapped, Mapping};
 use super::{Attempt, Halt, LEAST_PATIENCE, check_stop};
-use crate::decode::{Wishes, wishes_of};
+use crate::decode::Wishes;
 use crate::journal::Journal;
 use crate::map::Route;
 use crate::selection::Selection;
 use crate::source::Source;
+use crate::target::wishes_of;
 use crate::target::{Checkpoint, HeldTable, Holdings, Standing, Target};
 use crate::{ErrorKind, Result, Schema, Stop, cited, subscription};
 

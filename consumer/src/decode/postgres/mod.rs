@@ -6,21 +6,20 @@
 mod codec;
 mod definition;
 mod form;
-pub(crate) mod oid;
 mod text;
-mod types;
 
 use tapline::{Table, Values};
 
 use super::{Decoder, Wishes};
 use crate::changes::Certainty;
+pub(crate) use crate::schema::oid;
+pub(crate) use crate::schema::postgres_type::literal;
+pub use crate::schema::postgres_type::{PostgresType, TypeKind};
 use crate::{Action, Changes, Error, ErrorKind, Result, Row, Schema, Value, cited};
 pub(crate) use codec::Codec;
 pub(crate) use definition::{is_text_form, namespace_on_target};
 pub(crate) use form::Form;
 pub(crate) use text::number::float8 as print_float;
-pub(crate) use types::literal;
-pub use types::{PostgresType, TypeKind};
 
 /// The ISN that marks a scanned row. Its image is the tuple of a binary `COPY`, which has the same
 /// values as the journal's would.

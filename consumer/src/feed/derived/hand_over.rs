@@ -5,13 +5,15 @@ use std::sync::Arc;
 use tapline::Table;
 
 use super::adopt::{Fitted, kind_of};
-use crate::derived::{HandOver, is_loaded};
 use crate::feed::Feed;
 use crate::feed::tables::State;
+use crate::hand_over::HandOver;
 use crate::source::Source;
 use crate::stream::Stamp;
+use crate::target::counters;
+use crate::target::notes::is_loaded;
 use crate::target::{HeldTable, Setup};
-use crate::{Changes, Derivation, ErrorKind, Result, Schema, counters};
+use crate::{Changes, Derivation, ErrorKind, Result, Schema};
 
 /// One source table whose load is handed over.
 struct Ready {

@@ -16,10 +16,12 @@ use tapline::{Change, Layout, Operation, Position, Table};
 use super::Feed;
 use super::tables::{Served, State, Tables};
 use crate::changes::{Certainty, Wanted};
-use crate::derived::{Appending, ChangeRows, Mark, last_key, marks_schema, queue_change};
+use crate::derived::{Appending, ChangeRows, Mark, marks_schema, queue_change};
 use crate::stream::{RowStream, Stamp};
+use crate::target::counters;
+use crate::target::notes::last_key;
 use crate::target::{Destination, Setup};
-use crate::{Derivation, Error, ErrorKind, Reason, Result, Role, counters};
+use crate::{Derivation, Error, ErrorKind, Reason, Result, Role};
 
 pub(super) struct Derived {
     /// The transaction being read. It is kept up only while a request has a twin.

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use tapline::exit::{TAPLINE_EXIT_DROP, TAPLINE_EXIT_KEEP};
@@ -16,31 +16,6 @@ use crate::{Error, ErrorKind, Result, cited};
 /// Reading the clock would cost more than a quick call, so one in so many stands for them all.
 const SAMPLED: u32 = 61;
 const QUICK: Duration = Duration::from_micros(1);
-
-/// What the exits of a consumer have done.
-#[derive(Debug, Default)]
-pub(crate) struct ExitWork {
-    /// The calls of the instances that are gone, and a count for each of the others. With only one
-    /// writer, that needs no atomic addition.
-    calls: Mutex<(u64, Vec<Arc<AtomicU64>>)>,
-    pub nanoseconds: AtomicU64,
-}
-
-impl ExitWork {
-    pub fn calls(&self) -> u64 {
-        let (past, counts) = &*self.calls.lock().unwrap_or_else(PoisonError::into_inner);
-        past + counts.iter().map(|it| it.load(Relaxed)).sum::<u64>()
-    }
-
-    fn new_count(&self) -> Arc<AtomicU64> {
-        let (past, counts) = &mut *self.calls.lock().unwrap_or_else(PoisonError::into_inner);
-        let ended = counts.extract_if(.., |it| Arc::get_mut(it).is_some());
-        *past += ended.map(|it| it.load(Relaxed)).sum::<u64>();
-        let count = Arc::default();
-        counts.push(Arc::clone(&count));
-        count
-    }
-}
 
 thread_local! {
     /// Kept by their thread, since a lock would cost more than a quick call.

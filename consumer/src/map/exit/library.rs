@@ -4,7 +4,7 @@ use std::ffi::CString;
 use std::sync::{Arc, OnceLock};
 
 use super::ffi::{Functions, Opened};
-use super::instance::ExitWork;
+use crate::statistics::ExitWork;
 use crate::{Error, ErrorKind, Result, UserExit};
 
 #[derive(Debug)]

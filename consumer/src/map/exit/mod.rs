@@ -13,8 +13,8 @@ use crate::decode::{Decoder, Wishes};
 use crate::{Action, Changes, Result, Schema};
 use call::{Call, Record, Scratch};
 use ffi::Described;
+pub(crate) use instance::Boundaries;
 use instance::Instance;
-pub(crate) use instance::{Boundaries, ExitWork};
 pub(super) use library::Library;
 
 /// A decoder whose rows pass through an exit.

@@ -2,8 +2,8 @@
 
 use crate::decode::postgres::{PostgresType, TypeKind, oid, readable};
 use crate::map::expression::{Datum, Type, store_exactly};
-use crate::target::Form;
-use crate::target::form::Kind;
+use crate::schema::form::Form;
+use crate::schema::form::Kind;
 use crate::target::postgres::binary::send_form;
 use crate::{Changes, ColumnType, Row, Value};
 

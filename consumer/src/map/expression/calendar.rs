@@ -6,7 +6,7 @@ use jiff::{SignedDuration, civil};
 
 use super::datum::{Datum, Fault, Outcome, Type};
 use super::number::Operator;
-use crate::target::form::INFINITIES;
+use crate::schema::form::INFINITIES;
 use crate::value::date_and_time;
 use crate::{Date, Decimal, Time, Value};
 

@@ -7,8 +7,8 @@ use super::datum::{Datum, Fault, Outcome, Type};
 use super::number::{self, NO_NUMBER, OUT_OF_RANGE};
 use super::text;
 use crate::Value;
-use crate::target::Form;
-use crate::target::form::Limit;
+use crate::schema::form::Form;
+use crate::schema::form::Limit;
 
 pub fn can_cast(from: Type, to: Type) -> bool {
     use Type::{Boolean, Instant, Integer, Text, Time, Timestamp};

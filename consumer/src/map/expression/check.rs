@@ -8,7 +8,7 @@ use super::input::{Collation, Columns, Input};
 use super::number::Operator;
 use super::signature::{Checked, miscount, operand_types, strict};
 use super::{Expression, Node, Syntax, text};
-use crate::target::Form;
+use crate::schema::form::Form;
 use crate::{Changes, cited};
 
 type Typed = (Node, Type);

@@ -7,7 +7,7 @@ use std::fmt::{self, Display};
 use bigdecimal::BigDecimal;
 
 use super::{calendar, number};
-use crate::target::form::{Form, Kind, Limit};
+use crate::schema::form::{Form, Kind, Limit};
 use crate::{ColumnType, Date, Decimal, Time, Value};
 
 #[derive(Clone, Debug)]

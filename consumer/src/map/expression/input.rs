@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use super::datum::{Datum, Outcome, Type};
 use super::{calendar, number, text};
 use crate::decode::postgres::{Codec, TypeKind, oid};
-use crate::target::form::Kind;
+use crate::schema::form::Kind;
 use crate::{Changes, ColumnType, Row, Schema, Storage, Value, cited};
 
 /// How many names an error lists.

@@ -16,7 +16,7 @@ mod signature;
 mod text;
 mod type_name;
 
-use crate::target::Form;
+use crate::schema::form::Form;
 use crate::{Changes, Row};
 pub(super) use cast::{can_cast, store_exactly};
 pub(super) use datum::{Datum, Fault, Outcome, Type};

@@ -11,7 +11,7 @@ use super::function::{Comparison, Function, NAMED, Strict};
 use super::number::{self, Operator};
 use super::type_name::{cast_form, form};
 use super::{Node, Syntax};
-use crate::target::Form;
+use crate::schema::form::Form;
 
 const MAX_BYTES: usize = 100_000;
 /// A chain of AND, of OR or of arithmetic counts as one level, however long it is.
@@ -78,7 +78,7 @@ fn whole<T: Send>(
     };
     let parsed = std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
-        thread.spawn_scoped(scope, parse).map(crate::session::join)
+        thread.spawn_scoped(scope, parse).map(crate::threads::join)
     });
     match parsed.map_err(|error| format!("cannot start a thread to read it: {error}"))? {
         Ok(result) => result,

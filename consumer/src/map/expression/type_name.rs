@@ -4,7 +4,7 @@ use sqlparser::ast::{self, DataType};
 
 use super::datum::Type;
 use super::parse::{Parsed, unsupported};
-use crate::target::form::{Form, Limit};
+use crate::schema::form::{Form, Limit};
 
 pub(super) fn cast_form(kind: &DataType) -> Parsed<Form> {
     match form(kind)? {

@@ -14,7 +14,8 @@ use crate::nats::broker::{RUNTIME, jetstream};
 use crate::nats::call::{Attached, BEAT_INTERVAL, Call, FeedState};
 use crate::nats::message::Packed;
 use crate::nats::record::LENGTH_BYTES;
-use crate::nats::{closed, lock, of_broker};
+use crate::nats::{closed, of_broker};
+use crate::threads::lock;
 use crate::{Error, Result};
 
 /// The relay is told at once when so much more has been read. Its window is at least twice that.
@@ -22,7 +23,7 @@ const NEWS_BYTES: u64 = 512 << 10;
 /// A buffer that has grown beyond this for one value is given back.
 const KEPT_BYTES: usize = 4 << 20;
 
-pub(super) struct Inlet {
+pub(crate) struct Inlet {
     ticket: Ticket,
     client: Client,
     messages: Option<Subscriber>,

@@ -9,18 +9,18 @@ use serde::de::DeserializeOwned;
 use tapline::{Doubt, JournalId, Position, Rewind, Table};
 use tokio::sync::watch;
 
+use super::MAX_SITE;
 use super::link::Link;
 use crate::backlog::Queued;
-use crate::journal::Place;
-use crate::nats::call::{Call, JournalCall, Text};
-use crate::nats::{lock, machine, random_id};
-use crate::subscription::MAX_SITE;
+use crate::nats::call::{Call, JournalCall, Place, Text};
+use crate::nats::{machine, random_id};
+use crate::threads::lock;
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone)]
-pub(crate) struct RemoteJournal(pub(super) Arc<Shared>);
+pub(crate) struct RemoteJournal(pub(crate) Arc<Shared>);
 
-pub(super) struct Shared {
+pub(crate) struct Shared {
     pub link: Link,
     id: JournalId,
     /// Comes before the names of this machine's places, since many sites may have one target URL.
@@ -31,7 +31,7 @@ pub(super) struct Shared {
 }
 
 impl RemoteJournal {
-    pub(super) fn new(link: Link, id: JournalId) -> Result<Self> {
+    pub(crate) fn new(link: Link, id: JournalId) -> Result<Self> {
         let site = link.url.option("site").unwrap_or_else(machine);
         if site.len() > MAX_SITE || site.contains(' ') {
             let message = format!("a site's name has at most {MAX_SITE} bytes, and no blank");
@@ -46,7 +46,7 @@ impl RemoteJournal {
         })))
     }
 
-    pub(super) fn call<T: DeserializeOwned>(&self, call: JournalCall) -> Result<T> {
+    pub(crate) fn call<T: DeserializeOwned>(&self, call: JournalCall) -> Result<T> {
         self.0.link.call(Call::Journal(call))
     }
 

@@ -16,11 +16,12 @@ use crate::error::stopped;
 use crate::nats::broker::{Fuse, RUNTIME, connect};
 use crate::nats::call::{Answer, BEAT_INTERVAL, Beat, Call, FeedState, Greeting, PROTOCOL, Text};
 use crate::nats::exchange::ask;
-use crate::nats::{NatsUrl, lock, of_broker, of_relay};
+use crate::nats::{NatsUrl, of_broker, of_relay};
+use crate::threads::lock;
 use crate::{Error, Result, Stop};
 
 /// For what the relay answers at once.
-pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
 /// For what waits on the source, should only that one call be lost.
 const SOURCE_PATIENCE: Duration = Duration::from_secs(300);
 /// A relay that has answered no beat for so long is not waited for by those who can do without it.
@@ -30,11 +31,11 @@ const GRACE: Duration = Duration::from_secs(1);
 
 /// The visit ends with the last clone.
 #[derive(Clone)]
-pub(super) struct Link(Arc<Owner>);
+pub(crate) struct Link(Arc<Owner>);
 
 struct Owner(Arc<Line>);
 
-pub(super) struct Line {
+pub(crate) struct Line {
     pub url: NatsUrl,
     pub stop: Stop,
     pub fuse: Fuse,

@@ -1,11 +1,12 @@
-//! The consumer's side: a source and a journal whose methods are calls to the relay.
+//! The consumer's side: its link to the relay, and a journal whose methods are calls over that.
 
-mod inlet;
+pub(crate) mod inlet;
 mod journal;
-mod link;
+pub(crate) mod link;
 mod reader;
-mod source;
 
 pub(crate) use journal::{RemoteBacklog, RemoteJournal, RemoteSubscription};
 pub(crate) use reader::RemoteReader;
-pub(crate) use source::{inspect, open, preview, refuse_same, start};
+
+/// Behind a relay, a site's name and a blank come before a place's.
+pub(crate) const MAX_SITE: usize = 64;

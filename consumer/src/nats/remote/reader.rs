@@ -11,8 +11,9 @@ use tokio::sync::watch;
 use super::RemoteJournal;
 use super::inlet::Inlet;
 use crate::nats::call::{Attached, Fault, JournalCall, Text, from_json};
+use crate::nats::garbled;
 use crate::nats::record::Record;
-use crate::nats::{garbled, lock};
+use crate::threads::lock;
 use crate::{Error, Result};
 
 pub(crate) struct RemoteReader {

@@ -258,7 +258,8 @@ impl Outlet for EventFile {
     fn resume(&mut self, bookmark: Option<&str>) -> Result<()> {
         self.open = None;
         let bookmark = bookmark.map(serde_json::from_str).transpose();
-        let bookmark = bookmark.map_err(|_| crate::counters::unknown_format("_tapline_sink"))?;
+        let bookmark =
+            bookmark.map_err(|_| crate::target::counters::unknown_format("_tapline_sink"))?;
         let failure = |error| self.failure(error);
         let mut options = File::options();
         options.read(true).append(true).create(true).mode(self.mode);

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
 use crate::decode::postgres::oid;
-use crate::target::Form;
+use crate::schema::form::Form;
 use crate::{Column, ColumnType, Date, Time, Value};
 
 /// Debezium's word for a value that the source did not send.

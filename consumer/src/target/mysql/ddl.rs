@@ -6,7 +6,7 @@ use super::values::{literal, parameter, text_literal};
 use super::write::Writer;
 use super::{MySql, TABLE_OPTIONS, listed, quoted};
 use crate::connect::random_name;
-use crate::target::form::{Form, Limit};
+use crate::schema::form::{Form, Limit};
 use crate::target::server::dialect::{Change, Definition, Layout, Server, Table};
 use crate::{Error, ErrorKind, Result, Value, cited};
 

@@ -18,7 +18,6 @@ mod write;
 
 use foldhash::HashMap;
 
-use super::form::{Form, Kind};
 use super::server::ServerTarget;
 use super::server::dialect::{
     Change, Dialect, Existing, Layout, Listed, Mode, Place, Server, Table,
@@ -26,6 +25,7 @@ use super::server::dialect::{
 use super::sql::listed;
 use super::{Abilities, FoundVisitor, RowVisitor, Set, Target};
 use crate::connect::mysql::MysqlUrl;
+use crate::schema::form::{Form, Kind};
 use crate::sequence::{NumberedColumn, Sequence};
 use crate::{Action, Result, Schema, Stop};
 use aside::Aside;

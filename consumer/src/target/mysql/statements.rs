@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::types::is_loose;
 use super::{listed, quoted};
-use crate::target::form::Form;
+use crate::schema::form::Form;
 use crate::target::server::dialect::Table;
 
 /// Updates may change any combination of columns, so only so many statements are kept.

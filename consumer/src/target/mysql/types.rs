@@ -1,6 +1,6 @@
 //! The types of columns: those that tapline makes, and those that it finds.
 
-use crate::target::form::{Form, Kind, Limit};
+use crate::schema::form::{Form, Kind, Limit};
 
 /// InnoDB's limit on all parts of an index together.
 pub(super) const MAX_KEY_BYTES: u32 = 3072;

@@ -2,7 +2,7 @@
 
 use mysql_async::Value as Parameter;
 
-use crate::target::form::Form;
+use crate::schema::form::Form;
 use crate::target::server::dialect::ExistingColumn;
 use crate::{Date, Decimal, Time, Value};
 

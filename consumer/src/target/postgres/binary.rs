@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use bytes::{Buf, BufMut};
 
-use crate::target::form::{Form, INFINITIES};
+use crate::schema::form::{Form, INFINITIES};
 use crate::{Date, Time, Value};
 
 /// Opens the stream of a binary COPY: a signature, no flags and no extension.

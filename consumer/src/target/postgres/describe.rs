@@ -4,8 +4,8 @@ use tokio_postgres::types::Type;
 
 use super::Postgres;
 use super::catalog::{CONTESTED, Entry, Index};
+use crate::schema::form::{Form, Kind, Limit};
 use crate::schema::quoted;
-use crate::target::form::{Form, Kind, Limit};
 use crate::target::server::dialect::{Existing, ExistingColumn, Listed, Place};
 use crate::{Error, ErrorKind, Result, cited};
 

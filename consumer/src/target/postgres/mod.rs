@@ -24,13 +24,13 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::form::{Form, Kind};
 use super::server::dialect::{
     Change, Dialect, Existing, Layout, Listed, Mode, Place, Server, Table,
 };
 use super::server::{SOURCES, ServerTarget};
 use super::{Abilities, FoundVisitor, RowVisitor, Set, Target, Widened};
 use crate::connect::postgres::{Connection, PostgresUrl};
+use crate::schema::form::{Form, Kind};
 use crate::schema::quoted;
 use crate::sequence::{NumberedColumn, Sequence};
 use crate::{Error, ErrorKind, Result, Schema, Stop};

@@ -3,8 +3,8 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
+use crate::schema::form::{Form, Kind};
 use crate::sequence::{NumberedColumn, Sequence};
-use crate::target::form::{Form, Kind};
 use crate::target::{Abilities, Destination, FoundVisitor, RowVisitor, Set, Widened};
 use crate::{Error, ErrorKind, Result, Schema, Stop, Value};
 

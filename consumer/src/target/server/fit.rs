@@ -9,7 +9,7 @@ use super::refit::Refit;
 use super::session::Session;
 use super::spelling;
 use crate::derived::refusal_to_empty;
-use crate::target::form::Form;
+use crate::schema::form::Form;
 use crate::target::refusal::{check_may_create, check_users_rows, not_ordinary, occupied, unfit};
 use crate::target::{Claim, Destination};
 use crate::{ColumnType, Create, Error, ErrorKind, Result, Schema, Value, cited};

@@ -10,8 +10,8 @@ use super::refit::Refit;
 use super::session::{Deferred, Session};
 use super::spelling::{self, may_merge};
 use crate::connect::random_name;
+use crate::schema::form::Form;
 use crate::target::Claim;
-use crate::target::form::Form;
 use crate::target::refusal::tables_changed;
 use crate::{ErrorKind, Result, Schema, Shape, Value, cited};
 

@@ -19,10 +19,10 @@ use std::sync::{Arc, Mutex};
 
 use tapline::JournalId;
 
-use super::form::Form;
 use super::identity::Identity;
 use super::refusal::tables_changed;
 use super::{Abilities, Checkpoint, Claim, Holdings, RowVisitor, Set, Setup, Target, Widened};
+use crate::schema::form::Form;
 use crate::sequence::Sequence;
 use crate::{Error, ErrorKind, Result, Schema, Shape, Stop, cited};
 pub(crate) use catalog::SOURCES;

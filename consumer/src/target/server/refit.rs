@@ -5,7 +5,7 @@ use super::copy::list;
 use super::dialect::{Change, Definition, Existing, ExistingColumn, Layout, Place, Server};
 use super::session::Session;
 use crate::connect::random_name;
-use crate::target::form::{Form, Limit};
+use crate::schema::form::{Form, Limit};
 use crate::{Error, ErrorKind, Result, Value};
 
 /// A stage whose rows readers may see ahead of time, rather than none, and their table's layout.

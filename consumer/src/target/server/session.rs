@@ -13,7 +13,7 @@ use super::copy::Copy;
 use super::dialect::{Mode, Place, Server, Table};
 use super::load::Stage;
 use super::widen::Misfit;
-use crate::target::form::Form;
+use crate::schema::form::Form;
 use crate::target::identity::Identity;
 use crate::target::{Checkpoint, Holdings, Stand};
 use crate::{Error, ErrorKind, Result};

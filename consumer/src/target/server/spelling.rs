@@ -11,7 +11,7 @@ use foldhash::quality::FixedState;
 
 use super::dialect::{Definition, Layout, Server, Table};
 
-use crate::target::form::{Form, Kind};
+use crate::schema::form::{Form, Kind};
 use crate::target::{Destination, Set};
 use crate::{Action, Column, ColumnType, Result, Schema, Storage, Value};
 

@@ -6,8 +6,8 @@ use super::catalog::Record;
 use super::dialect::{Change, Definition, ExistingColumn, Layout, Place, Server, Table};
 use super::session::Session;
 use crate::derived::{alias, state_name};
-use crate::shape::ColumnPart;
-use crate::target::form::{Form, Kind};
+use crate::schema::form::{Form, Kind};
+use crate::schema::shape::ColumnPart;
 use crate::target::{Set, Widened};
 use crate::{Action, Column, ColumnType, Error, ErrorKind, Result, Row, Schema, Value, cited};
 

@@ -1,7 +1,7 @@
 //! What a state file knows of a sink's change tables. Their rows go to the sink, so each is only a
 //! row here: SQLite takes the longer to make a table, the more it has.
 
-use crate::counters::unknown_format;
+use crate::target::counters::unknown_format;
 use crate::target::sql::{Field, Sql};
 use crate::target::{Claim, HeldTable, Setup, Stand, Standing};
 use crate::{Result, Shape};

@@ -1,8 +1,8 @@
 //! The SQL that creates a table, such that it stores every value as the source has it.
 
-use super::values::stored;
+use crate::schema::form::Form;
+use crate::schema::form::stored_in_sqlite;
 use crate::schema::quoted;
-use crate::target::Form;
 use crate::{Column, ColumnType, Schema, Storage, Value};
 
 /// A table without a key is indexed on this many of its columns.
@@ -113,7 +113,7 @@ pub(super) fn column_definition(schema: &Schema, column: &Column) -> String {
     if let Some(collation) = ["NOCASE", "RTRIM"].into_iter().find(is_it) {
         sql += &format!(" COLLATE {collation}");
     }
-    match stored(column.default, &mut String::new()) {
+    match stored_in_sqlite(column.default, &mut String::new()) {
         Value::Null | Value::Unchanged => sql,
         value => format!("{sql} DEFAULT {}", literal(value)),
     }

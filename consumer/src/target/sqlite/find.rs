@@ -4,8 +4,9 @@ use rusqlite::Connection;
 
 use super::existing::Existing;
 use super::statements::Statements;
-use super::values::{bind, from_sql, stored};
+use super::values::{bind, from_sql};
 use crate::Result;
+use crate::schema::form::stored_in_sqlite;
 use crate::target::refusal::vanished;
 use crate::target::{FoundVisitor, Set};
 
@@ -22,7 +23,7 @@ pub(super) fn find(
     let mut text = String::new();
     for (index, (old, _)) in set.rows().enumerate() {
         for (parameter, &column) in (1..).zip(&statements.identity) {
-            let value = stored(set.changes.get(old, column), &mut text);
+            let value = stored_in_sqlite(set.changes.get(old, column), &mut text);
             bind(&mut select, parameter, value)?;
         }
         if let Some(row) = select.raw_query().next()? {

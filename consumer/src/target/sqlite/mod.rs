@@ -36,7 +36,6 @@ use crate::{Error, ErrorKind, Result, Schema, Shape, Stop};
 pub use create::create_table;
 pub(super) use file::resolve;
 use file::{connect, file_at, schema_version};
-pub use values::stored;
 use wal::LogMover;
 use write::TableWriter;
 

@@ -4,7 +4,8 @@ use rusqlite::Connection;
 
 use super::catalog::Owner;
 use super::existing::Existing;
-use super::values::{bind, stored};
+use super::values::bind;
+use crate::schema::form::stored_in_sqlite;
 use crate::schema::quoted;
 use crate::target::Claim;
 use crate::{Column, Error, ErrorKind, Result, Storage, cited};
@@ -132,7 +133,11 @@ pub(super) fn refuse_taken(connection: &Connection, claim: &Claim, column: &Colu
     }
     let any = format!("SELECT 1 FROM {table} WHERE {name} NOT NULL AND {name} IS NOT ?1");
     let mut any = connection.prepare(&any)?;
-    bind(&mut any, 1, stored(column.default, &mut String::new()))?;
+    bind(
+        &mut any,
+        1,
+        stored_in_sqlite(column.default, &mut String::new()),
+    )?;
     if any.raw_query().next()?.is_none() {
         return Ok(());
     }

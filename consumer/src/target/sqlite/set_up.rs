@@ -9,8 +9,9 @@ use super::create::{bare_table, column_definition, create_index, declared_column
 use super::create::{index_name, secondary_indexes};
 use super::existing::Existing;
 use super::own_columns::{OwnColumns, refuse_taken};
-use super::values::{bind, stored};
+use super::values::bind;
 use crate::derived::refusal_to_empty;
+use crate::schema::form::stored_in_sqlite;
 use crate::schema::quoted;
 use crate::target::refusal::{check_may_create, check_users_rows, not_ordinary, occupied};
 use crate::target::{Alteration, Claim, Setup};
@@ -160,7 +161,7 @@ fn alter(
                     let mut text = String::new();
                     let reset = format!("UPDATE {table} SET {} = ?1", quoted(&column.name));
                     let mut reset = connection.prepare(&reset)?;
-                    bind(&mut reset, 1, stored(column.default, &mut text))?;
+                    bind(&mut reset, 1, stored_in_sqlite(column.default, &mut text))?;
                     reset.raw_execute()?;
                     continue;
                 }

@@ -8,7 +8,8 @@ use std::collections::HashMap;
 use rusqlite::Connection;
 
 use super::statements::Statements;
-use super::values::{bind, from_sql, stored};
+use super::values::{bind, from_sql};
+use crate::schema::form::stored_in_sqlite;
 use crate::schema::quoted;
 use crate::target::Set;
 use crate::{Action, Changes, Result, Row, Schema, Value};
@@ -69,7 +70,7 @@ impl<'a> Parked<'a> {
             bind(
                 &mut take,
                 parameter,
-                stored(set.changes.get(old, column), &mut text),
+                stored_in_sqlite(set.changes.get(old, column), &mut text),
             )?;
         }
         let mut found = take.raw_query();
@@ -110,7 +111,9 @@ impl<'a> Parked<'a> {
         for column in 0..new.columns() {
             match set.changes.get(new, column) {
                 Value::Unchanged => {}
-                value => self.values.set(row, column, stored(value, &mut text)),
+                value => self
+                    .values
+                    .set(row, column, stored_in_sqlite(value, &mut text)),
             }
         }
         self.by_key.insert(self.key(set.changes, new), row);

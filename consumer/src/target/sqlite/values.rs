@@ -1,25 +1,11 @@
 //! Values as SQLite stores them: exactly, or not at all.
 
-use std::fmt::Write;
-
 use rusqlite::Statement;
 use rusqlite::types::ValueRef;
 
 use crate::Value;
 
-/// A value as the target stores it. Decimals, dates and times become exact text, in `text`.
-pub fn stored<'a>(value: Value<'a>, text: &'a mut String) -> Value<'a> {
-    match value {
-        Value::Decimal(_) | Value::Date(_) | Value::Time(_) | Value::Timestamp(..) => {
-            text.clear();
-            let _ = write!(text, "{value}");
-            Value::Text(text.as_bytes())
-        }
-        value => value,
-    }
-}
-
-/// Binds a value that is [`stored`] already.
+/// Binds a value that is in the form that SQLite stores.
 #[inline(always)]
 pub(super) fn bind(
     statement: &mut Statement<'_>,

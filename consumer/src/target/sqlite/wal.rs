@@ -10,7 +10,8 @@ use std::thread::JoinHandle;
 
 use rusqlite::Connection;
 
-use crate::{Error, ErrorKind, Result};
+use crate::Result;
+use crate::threads::no_thread;
 
 /// The thread is woken when so many pages wait. It is SQLite's own default.
 const WAITING_PAGES: i64 = 1000;
@@ -34,9 +35,7 @@ impl LogMover {
         let theirs = Arc::clone(&connection);
         let thread = std::thread::Builder::new().name("tapline-wal".to_owned());
         let thread = thread.spawn(move || woken.iter().for_each(|()| move_pages(&theirs)));
-        let thread = thread.map_err(|error| {
-            Error::new(ErrorKind::Target, format!("cannot start a thread: {error}"))
-        })?;
+        let thread = thread.map_err(no_thread)?;
         writer.execute_batch("PRAGMA wal_autocheckpoint = 0")?;
         let page_bytes: i64 = writer.query_one("PRAGMA page_size", [], |row| row.get(0))?;
         Ok(Self {

@@ -9,8 +9,9 @@ use super::stage;
 use super::statements::Statements;
 use super::swap::Parked;
 use super::update::Updater;
-use super::values::{Guard, bind, stored};
+use super::values::{Guard, bind};
 use crate::changes::Entry;
+use crate::schema::form::stored_in_sqlite;
 use crate::target::refusal::{no_such_row, too_many_rows, vanished};
 use crate::target::{Destination, Set};
 use crate::{Action, Changes, Error, ErrorKind, Result, Row, Value, cited};
@@ -258,7 +259,7 @@ impl Binder {
 
     #[inline(always)]
     fn guarded<'a>(&'a mut self, column: usize, value: Value<'a>) -> Result<Value<'a>> {
-        let value = stored(value, &mut self.text);
+        let value = stored_in_sqlite(value, &mut self.text);
         if let Some(objection) = self.guards[column].objection(value) {
             let name = &self.table.schema.columns[column].name;
             let message = format!("the column {} {objection}", cited(name));

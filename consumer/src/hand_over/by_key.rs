@@ -5,8 +5,8 @@ use bigdecimal::num_bigint::Sign;
 
 use crate::decode::postgres::{oid, readable};
 use crate::encoding::{decode, encode};
+use crate::schema::form::Kind;
 use crate::spool::Sorter;
-use crate::target::form::Kind;
 use crate::{Changes, ColumnType, Result, Schema, Value};
 
 /// A sorter orders by so many bytes. It is stable, so a longer key takes a pass for each such part.

@@ -1,10 +1,8 @@
 //! What a target's transaction stores about derived tables, together with their rows.
 
-use super::Role;
-use super::layout::own_key;
-use super::role::state_name;
-use crate::target::{Set, Target};
-use crate::{Action, Result, Schema, Value, counters};
+use super::{Set, Target, counters};
+use crate::derived::{own_key, state_name};
+use crate::{Action, Result, Role, Schema, Value};
 
 /// The counters that the open transaction moves.
 #[derive(Default)]

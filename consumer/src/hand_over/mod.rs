@@ -1,12 +1,14 @@
 //! Moves a load's rows from a state table to its derived table, in flat memory.
 
+mod by_key;
+
 use std::sync::Arc;
 
-use super::by_key::ByKey;
-use super::change_table::{Appending, ChangeRows, Mark};
-use super::{Derivation, Role, queue};
+use self::by_key::ByKey;
+use crate::derived::{Appending, ChangeRows, Mark, enqueue, queue_change};
 use crate::encoding::{Hashes, decode, encode};
 use crate::error::stopped;
+use crate::schema::{Derivation, Role};
 use crate::spool::{Sorter, Spool};
 use crate::stream::RowChange::{Delete, Update};
 use crate::stream::Stamp;
@@ -94,12 +96,10 @@ impl HandOver<'_> {
         })?;
         queued.map_or(Ok(()), |(_, old)| gone.push(0, &[&old]))?;
 
-        gone.drain(|_, bytes| {
-            queue::queue_change(Delete(self.row(bytes)?), true, &mut self.appending())
-        })?;
+        gone.drain(|_, bytes| queue_change(Delete(self.row(bytes)?), true, &mut self.appending()))?;
         kept.drain(|_, bytes| {
             let (before, after, was_there) = (None, self.row(bytes)?, true);
-            queue::queue_change(
+            queue_change(
                 Update {
                     before,
                     after,
@@ -110,7 +110,7 @@ impl HandOver<'_> {
             )
         })?;
         new.drain(|bytes| {
-            queue::enqueue(self.row(bytes)?, &mut self.appending());
+            enqueue(self.row(bytes)?, &mut self.appending());
             Ok(())
         })
     }

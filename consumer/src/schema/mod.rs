@@ -1,13 +1,18 @@
 //! The tables that a source's records become, described for any target.
 
+pub(crate) mod alter;
+pub mod form;
+pub(crate) mod oid;
+pub(crate) mod postgres_type;
+mod role;
+pub(crate) mod shape;
+
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::Value;
-use crate::decode::postgres::{PostgresType, readable};
-
-/// A key is cut to this many bytes per column in messages.
-const SHOWN_KEY_BYTES: usize = 100;
+use postgres_type::PostgresType;
+pub use role::{Derivation, Role};
 
 /// One target table.
 #[derive(Clone, Debug, PartialEq)]
@@ -81,7 +86,7 @@ pub enum ColumnType {
     /// The source's own type name. Each value has a type of its own, which may be any.
     Declared(String),
     /// A type that a mapping gives. All values are of it already.
-    Chosen(crate::target::Form),
+    Chosen(form::Form),
     /// A PostgreSQL source's type, whose values pass to a PostgreSQL target as they are.
     Postgres(Arc<PostgresType>),
 }
@@ -100,7 +105,7 @@ pub struct Hints {
     /// The declared primary key, where that is not what identifies a row.
     pub declared_key: Vec<usize>,
     /// What the table is for on the target.
-    pub role: crate::Role,
+    pub role: Role,
     /// Differs whenever a mapping or an exit may make other rows of the same records.
     pub mapping: Option<u64>,
     /// The columns that a mapping leaves out.
@@ -195,33 +200,6 @@ impl Schema {
             .as_ref()
             .and_then(within)
             .unwrap_or(&self.name)
-    }
-
-    /// Names a row by its key, for messages: `id = 5`.
-    pub fn describe_key<'a>(&self, mut value: impl FnMut(usize) -> Value<'a>) -> String {
-        if self.key.is_empty() {
-            return "no key".to_owned();
-        }
-        let parts = self.key.iter().map(|&column| {
-            let mut scratch = crate::Changes::default();
-            let value = match (&self.columns[column].kind, value(column)) {
-                (ColumnType::Postgres(kind), Value::Blob(form)) => {
-                    readable(kind, form, &mut scratch)
-                }
-                (_, value) => value,
-            };
-            let (value, cut) = match value {
-                Value::Text(text) if text.len() > SHOWN_KEY_BYTES => {
-                    (Value::Text(&text[..SHOWN_KEY_BYTES]), "...")
-                }
-                Value::Blob(bytes) if bytes.len() > SHOWN_KEY_BYTES => {
-                    (Value::Blob(&bytes[..SHOWN_KEY_BYTES]), "...")
-                }
-                value => (value, ""),
-            };
-            format!("{} = {value}{cut}", self.columns[column].name)
-        });
-        parts.collect::<Vec<_>>().join(", ")
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::target::sql::{Field, Sql};
+use super::sql::{Field, Sql};
 use crate::{Error, ErrorKind, Result};
 
 const TABLE: &str = "_tapline_counters";

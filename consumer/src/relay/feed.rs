@@ -9,7 +9,8 @@ use crate::nats::broker::RUNTIME;
 use crate::nats::call::{Fault, to_json};
 use crate::nats::message::pack;
 use crate::nats::record::Record;
-use crate::nats::{lock, of_relay, random_id};
+use crate::nats::{of_relay, random_id};
+use crate::threads::lock;
 use crate::{Error, Result};
 
 /// How far a feed runs ahead, before compression. It covers a round trip of 100 ms at full speed.

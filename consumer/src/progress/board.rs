@@ -7,7 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 use tapline::Position;
 
-use crate::{Event, Progress};
+use crate::{Event, Progress, Stage};
 
 /// How many messages are kept for each table.
 const KEPT_MESSAGES: usize = 10;
@@ -96,21 +96,6 @@ pub enum Link {
         /// Since when, in Unix microseconds.
         since: u64,
     },
-}
-
-/// What a consumer may have to wait for.
-#[derive(Clone, Copy, Debug, Default, Deserialize, Eq, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Stage {
-    /// The source, or its journal.
-    #[default]
-    Source,
-    /// The relay that serves the source.
-    Relay,
-    /// The NATS servers between that and the consumer.
-    Broker,
-    /// The target.
-    Target,
 }
 
 /// Clones share what is on it.

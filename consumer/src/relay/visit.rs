@@ -12,7 +12,8 @@ use super::journal::{Measured, Place};
 use super::{Relay, Reply, source, spawn};
 use crate::nats::broker::RUNTIME;
 use crate::nats::call::{Answer, Beat, Call, FeedState, SourceCall};
-use crate::nats::{lock, of_relay};
+use crate::nats::of_relay;
+use crate::threads::lock;
 use crate::{Result, Stop};
 
 const LAPSE: Duration = Duration::from_secs(15);

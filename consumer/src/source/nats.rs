@@ -11,18 +11,18 @@ use serde::de::DeserializeOwned;
 use tapline::{Position, Table};
 use tokio::task::JoinHandle;
 
-use super::RemoteJournal;
-use super::inlet::Inlet;
-use super::link::Link;
+use super::{Chunk, Condition, Host, RowSink, Scan, Source, postgres};
 use crate::connect::postgres::PostgresUrl;
 use crate::nats::broker::RUNTIME;
 use crate::nats::call::{
     Answer, Call, Definition, Fault, Opened, Opening, SourceCall, Text, from_json,
 };
 use crate::nats::record::Record;
+use crate::nats::remote::RemoteJournal;
+use crate::nats::remote::inlet::Inlet;
+use crate::nats::remote::link::Link;
 use crate::nats::{NatsUrl, closed, garbled, machine};
 use crate::sequence::Numbering;
-use crate::source::{Chunk, Condition, Host, RowSink, Scan, Source, postgres};
 use crate::{Journal, Result, Stop};
 
 pub(crate) fn open(url: &NatsUrl, stop: &Stop) -> Result<Box<dyn Source>> {

@@ -8,8 +8,9 @@ use super::{Relay, Reply};
 use crate::nats::broker::RUNTIME;
 use crate::nats::call::{Answer, Attached, Definition, Opened, Opening, SourceCall, Text};
 use crate::nats::record::Record;
-use crate::nats::{lock, machine, of_relay, random_id};
+use crate::nats::{machine, of_relay, random_id};
 use crate::source::{Chunk, Scan, Source, postgres};
+use crate::threads::lock;
 use crate::{Result, SourceUrl, Stop};
 
 type Calls = mpsc::Receiver<(SourceCall, Reply)>;

@@ -10,7 +10,8 @@ use super::visit::Visit;
 use crate::Result;
 use crate::backlog::Backlog;
 use crate::nats::call::{Answer, BEAT_INTERVAL, JournalCall, Text};
-use crate::nats::{lock, of_relay, random_id};
+use crate::nats::{of_relay, random_id};
+use crate::threads::lock;
 
 /// A consumer that has been silent for this long gives its place up to one of the same name.
 const SILENCE: Duration = BEAT_INTERVAL.saturating_mul(4);

@@ -15,10 +15,11 @@ use async_nats::{Client, Message, Subscriber};
 use futures_util::StreamExt;
 use tokio::task::spawn_blocking;
 
-use super::broker::{Fuse, RUNTIME, connect};
-use super::call::{Answer, BEAT_INTERVAL, Greeting, PROTOCOL, from_json};
-use super::exchange::{answer, ask};
-use super::{NatsUrl, closed, lock, machine, of_relay, random_id};
+use crate::nats::broker::{Fuse, RUNTIME, connect};
+use crate::nats::call::{Answer, BEAT_INTERVAL, Greeting, PROTOCOL, from_json};
+use crate::nats::exchange::{answer, ask};
+use crate::nats::{NatsUrl, closed, machine, of_relay, random_id};
+use crate::threads::lock;
 use crate::{Error, ErrorKind, Event, Progress, Result, SourceUrl, Stop};
 use feed::Feed;
 use stream::Stream;
@@ -238,5 +239,5 @@ fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
     thread
         .spawn(work)
         .map(drop)
-        .map_err(crate::session::no_thread)
+        .map_err(crate::threads::no_thread)
 }

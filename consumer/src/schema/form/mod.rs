@@ -111,7 +111,7 @@ impl Form {
                 },
                 Value::Real(_),
             ) => Some(value),
-            (Self::Any, _) => Some(super::sqlite::stored(value, scratch)),
+            (Self::Any, _) => Some(stored_in_sqlite(value, scratch)),
             _ => self.convert(value, scratch),
         }
     }
@@ -163,6 +163,18 @@ impl Form {
             (Bytes { .. }, Bytes { .. }) | (Date { .. }, Timestamp { .. }) => true,
             _ => false,
         }
+    }
+}
+
+/// A value as SQLite stores it. Decimals, dates and times become exact text, in `text`.
+pub fn stored_in_sqlite<'a>(value: Value<'a>, text: &'a mut String) -> Value<'a> {
+    match value {
+        Value::Decimal(_) | Value::Date(_) | Value::Time(_) | Value::Timestamp(..) => {
+            text.clear();
+            let _ = write!(text, "{value}");
+            Value::Text(text.as_bytes())
+        }
+        value => value,
     }
 }
 

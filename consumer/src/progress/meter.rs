@@ -1,4 +1,7 @@
 //! Where the consumer's threads record their work.
+//!
+//! The reading thread counts changes in its own memory, and the counts travel with each batch. So
+//! the one lock here is taken a few times for each batch, and never for a change.
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -6,9 +9,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::{PolicyWork, Pulse, QueueWork, Statistics, TableSlot, TableStatistics, Work};
-use crate::map::ExitWork;
 use crate::plan::{Batch, Step, Tally};
+use crate::statistics::{
+    ExitWork, PolicyWork, Pulse, QueueWork, Statistics, TableSlot, TableStatistics, Work,
+};
 use crate::target::Checkpoint;
 
 /// While there is a backlog, the target is synced and the journal pruned at most this often.

@@ -2,9 +2,24 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::shape::{ColumnPart, Parts};
-use crate::target::Alteration;
+use crate::schema::shape::{ColumnPart, Parts};
 use crate::{Schema, Shape, Value};
+
+/// A change to one column.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub enum Alteration {
+    /// Adds this column of the schema. Old rows get its default.
+    Add(usize),
+    /// Renames a column.
+    Rename {
+        /// The name that it has.
+        from: String,
+        /// The name that it gets.
+        to: String,
+    },
+    /// Drops a column.
+    Drop(String),
+}
 
 /// What makes two columns the same one: the source's id, or the name where it gives none.
 #[derive(Eq, Hash, PartialEq)]

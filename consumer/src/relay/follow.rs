@@ -14,8 +14,9 @@ use super::{Relay, spawn};
 use crate::Result;
 use crate::nats::broker::RUNTIME;
 use crate::nats::call::{Attached, Definition};
+use crate::nats::random_id;
 use crate::nats::record::Record;
-use crate::nats::{lock, random_id};
+use crate::threads::lock;
 
 /// A reader that joins skips no more than this, and one message.
 const ENTRY_BYTES: u64 = 16 << 10;
