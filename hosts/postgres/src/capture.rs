@@ -7,13 +7,13 @@ use pgrx::pg_sys::{Oid, TransactionId};
 use tapline::Definition;
 
 use crate::catalog::{self, Author};
+use crate::commits::{Horizon, Pace};
 use crate::ddl::{self, Invalidated};
 use crate::describe::{Cause, Identity, Reload};
 use crate::output::{Commit, Output};
 use crate::row::{Encoder, Image, Tuple};
 use crate::server::Lsn;
 use crate::tables::{Leaf, Tables};
-use crate::wal::{Horizon, Pace};
 
 pub struct Capture {
     pub output: Output,

@@ -10,7 +10,7 @@ use pgrx::pg_sys::{self, Oid};
 
 use crate::catalog::{self, Author, Class, Dependent, Version};
 use crate::describe::{self, Cause, Coverage, Reload};
-use crate::worker;
+use crate::station;
 
 #[derive(Default)]
 pub struct Invalidated {
@@ -57,7 +57,7 @@ pub fn effects(
         }
     }
     for &relation in relations.range(pg_sys::FirstNormalObjectId..) {
-        worker::attend();
+        station::attend();
         inquiry.relation(relation.into());
     }
     for class in rewritten

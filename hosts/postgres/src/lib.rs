@@ -4,11 +4,11 @@
 mod bookmark;
 mod capture;
 mod catalog;
+mod commits;
 mod ddl;
 mod describe;
 mod hooks;
 mod launcher;
-mod missing;
 mod output;
 mod plugin;
 mod post;
@@ -17,10 +17,9 @@ mod row;
 mod server;
 mod settings;
 mod slot;
+mod station;
 mod tables;
-mod types;
 mod value;
-mod wal;
 mod worker;
 
 use pgrx::{PgSqlErrorCode, pg_guard, pg_sys};
@@ -40,6 +39,7 @@ pub extern "C-unwind" fn _PG_init() {
             "Add it to shared_preload_libraries, and restart the server.",
         );
     }
+    request::define();
     settings::define();
     hooks::install();
     launcher::register();

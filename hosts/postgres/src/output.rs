@@ -16,7 +16,7 @@ use crate::bookmark::{Bookmark, Continuity};
 use crate::post::Post;
 use crate::server::{self, Lsn, show_lsn};
 use crate::slot::Acquired;
-use crate::{settings, worker};
+use crate::{settings, station};
 
 /// The journal's own waits do not attend to the server, so they are kept short.
 const JOURNAL_WAIT: Duration = Duration::from_millis(20);
@@ -203,7 +203,7 @@ impl Output {
             // Not before, since consumers wait for the end of the replay to drain the journal.
             while self.journal.throttled() == Some(Throttle::Pause) {
                 self.confirm();
-                worker::pause(RETRY_EVERY);
+                station::pause(RETRY_EVERY);
             }
         }
     }
@@ -330,7 +330,7 @@ impl Output {
             ErrorKind::Full | ErrorKind::Busy => {}
             _ => fail(error),
         }
-        worker::pause(RETRY_EVERY);
+        station::pause(RETRY_EVERY);
     }
 }
 
@@ -338,7 +338,7 @@ impl Output {
 fn when_free<T>(action: impl Fn() -> tapline::Result<T>) -> T {
     loop {
         match action() {
-            Err(error) if error.kind() == ErrorKind::Busy => worker::pause(RETRY_EVERY),
+            Err(error) if error.kind() == ErrorKind::Busy => station::pause(RETRY_EVERY),
             result => return must(result),
         }
     }

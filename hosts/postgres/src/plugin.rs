@@ -9,13 +9,12 @@ use pgrx::pg_sys::{ReorderBufferChangeType as Action, ReorderBufferTXN};
 use pgrx::{PgSqlErrorCode, pg_guard};
 
 use crate::capture::Capture;
-use crate::catalog::{self, Author};
+use crate::catalog::{self, Author, Basis};
 use crate::ddl::Invalidated;
 use crate::output::Commit;
 use crate::row::Tuple;
 use crate::server::{self, Lsn};
-use crate::tables::{self, Basis};
-use crate::worker;
+use crate::{station, tables, worker};
 
 /// From 1970 to 2000.
 const EPOCH_MICROS: i64 = 946_684_800_000_000;
@@ -41,7 +40,7 @@ unsafe extern "C-unwind" fn start(
     options: *mut pg_sys::OutputPluginOptions,
     is_creation: bool,
 ) {
-    if !is_creation && !worker::is_this_process() {
+    if !is_creation && station::manned().is_none() {
         server::fail(
             PgSqlErrorCode::ERRCODE_OBJECT_IN_USE,
             "only tapline's worker may read this slot".into(),
@@ -84,7 +83,7 @@ unsafe extern "C-unwind" fn cache_changed(_: pg_sys::Datum, cache: c_int, hash: 
 /// Passes over a transaction that is in the journal already.
 #[inline]
 fn if_new(action: impl FnOnce(&mut Capture)) {
-    worker::attend();
+    station::attend();
     worker::with_capture(|capture| {
         if capture.is_new() {
             // SAFETY: `start` has made the context, and nothing in it outlives the action.

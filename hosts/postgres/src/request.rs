@@ -3,26 +3,48 @@
 //! That returns the setting as it is shown, which is the answer, in JSON. So a database needs no
 //! extension, and tables are described by the code that describes them for the journal.
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_int};
 use std::fmt::Write;
+use std::ptr::{null, null_mut};
 use std::sync::atomic::Ordering::SeqCst;
 
-use pgrx::pg_sys::{self, AsPgCStr, Oid};
+use pgrx::pg_sys::{self, AsPgCStr, GucContext, Oid};
 use pgrx::{PgSqlErrorCode, pg_guard};
 use serde_json::{Value, json};
 use tapline::cited;
 
-use crate::describe::{self, Coverage, Identity};
-use crate::missing::Holders;
+use crate::describe::{self, Coverage, Holders, Identity};
 use crate::slot::{self, Slot};
 use crate::{catalog, post, server, settings, value};
 
 /// Changes when the consumer must.
 const PROTOCOL: u32 = 1;
 
+static mut REQUEST: *mut c_char = null_mut();
+
+pub fn define() {
+    let hidden = pg_sys::GUC_NO_SHOW_ALL | pg_sys::GUC_DISALLOW_IN_FILE;
+    // SAFETY: all that the server keeps a pointer to is static.
+    unsafe {
+        pg_sys::DefineCustomStringVariable(
+            c"tapline.request".as_ptr(),
+            c"Takes a request of the tapline command, and shows the answer.".as_ptr(),
+            null(),
+            &raw mut REQUEST,
+            c"".as_ptr(),
+            GucContext::PGC_USERSET,
+            hidden as c_int,
+            None,
+            None,
+            Some(show),
+        );
+    }
+}
+
 #[pg_guard]
-pub extern "C-unwind" fn show() -> *const c_char {
-    let request = settings::request();
+extern "C-unwind" fn show() -> *const c_char {
+    // SAFETY: the server keeps a C string there.
+    let request = unsafe { server::string(REQUEST) };
     let answer = match request.split_once(' ') {
         Some(("describe", oid)) => describe(oid.parse().unwrap_or(0).into()),
         Some(("status", slot)) => status(slot),
@@ -30,7 +52,7 @@ pub extern "C-unwind" fn show() -> *const c_char {
         None if request.is_empty() => json!({ "protocol": PROTOCOL }),
         _ => server::fail(
             PgSqlErrorCode::ERRCODE_INVALID_PARAMETER_VALUE,
-            format!("tapline does not know the request {}", cited(request)),
+            format!("tapline does not know the request {}", cited(&request)),
             "Use a tapline command of the same version as the server's library.",
         ),
     };

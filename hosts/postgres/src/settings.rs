@@ -1,17 +1,16 @@
 //! The `tapline.*` settings, and the worker's own session.
 
-use std::ffi::{CStr, OsStr, c_char, c_int};
+use std::ffi::{CStr, OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::ptr::{null, null_mut};
+use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, GucContext, GucSource};
 
-use crate::{request, server};
+use crate::server;
 
 static mut DIRECTORY: *mut c_char = null_mut();
 static mut PAUSED: bool = false;
-static mut REQUEST: *mut c_char = null_mut();
 
 /// What values and names depend on, whatever the database's own defaults are.
 const SESSION: &[(&CStr, &CStr)] = &[
@@ -28,8 +27,8 @@ const SESSION: &[(&CStr, &CStr)] = &[
     (c"transaction_timeout", c"0"),
 ];
 
+/// It also reserves the prefix, so any other `tapline.*` setting is defined first.
 pub fn define() {
-    let hidden = pg_sys::GUC_NO_SHOW_ALL | pg_sys::GUC_DISALLOW_IN_FILE;
     // SAFETY: all that the server keeps a pointer to is static.
     unsafe {
         pg_sys::DefineCustomStringVariable(
@@ -56,18 +55,6 @@ pub fn define() {
             None,
             None,
         );
-        pg_sys::DefineCustomStringVariable(
-            c"tapline.request".as_ptr(),
-            c"Takes a request of the tapline command, and shows the answer.".as_ptr(),
-            null(),
-            &raw mut REQUEST,
-            c"".as_ptr(),
-            GucContext::PGC_USERSET,
-            hidden as c_int,
-            None,
-            None,
-            Some(request::show),
-        );
         pg_sys::MarkGUCPrefixReserved(c"tapline".as_ptr());
     }
 }
@@ -76,11 +63,6 @@ pub fn define() {
 pub fn is_paused() -> bool {
     // SAFETY: only this thread writes it.
     unsafe { PAUSED }
-}
-
-pub fn request() -> String {
-    // SAFETY: the server keeps a C string there.
-    unsafe { server::string(REQUEST) }
 }
 
 pub fn directory() -> PathBuf {

@@ -7,12 +7,10 @@ use std::rc::Rc;
 use pgrx::pg_sys::Oid;
 use tapline::{Definition, Table};
 
-use crate::catalog::{self, Class};
-use crate::describe::{self, Identity};
-use crate::missing::Holders;
+use crate::catalog::{self, Basis, Class};
+use crate::describe::{self, Dependencies, Holders, Identity};
 use crate::output::Output;
 use crate::server::Local;
-use crate::types::Dependencies;
 use crate::value::Form;
 
 /// Beyond this many stale entries it is as cheap to forget all.
@@ -20,16 +18,6 @@ const MAX_STALE: usize = 10_000;
 
 /// The server invalidates at any catalog access, so also while [`Tables`] is in use.
 static STALE: Local<BTreeSet<Basis>> = Local::new(BTreeSet::new());
-
-/// What the server invalidates at a time.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Basis {
-    Everything,
-    Relation(u32),
-    /// By the hash of its oid.
-    Type(u32),
-    Labels,
-}
 
 pub fn invalidate(basis: Basis) {
     STALE.with(|stale| match stale.len() < MAX_STALE {

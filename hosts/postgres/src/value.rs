@@ -6,9 +6,9 @@ use std::fmt::Write;
 
 use pgrx::pg_sys::{self, Datum, FmgrInfo, Oid};
 use pgrx::varlena::{self, varlena_to_byte_slice};
-use tapline::Value;
+use tapline::{Value, Values};
 
-use crate::catalog::Type;
+use crate::catalog::{self, Attribute, Type};
 use crate::server::{self, Local};
 
 /// By function and type. Each keeps a cache, so they are made once and never freed.
@@ -57,6 +57,19 @@ impl Form {
         };
         let is_varlena = of.length == -1;
         Self { method, is_varlena }
+    }
+
+    /// The bytes of the value that older rows have in a column whose type has this form.
+    pub fn missing_value(self, relation: Oid, column: &Attribute) -> Option<Vec<u8>> {
+        catalog::missing_value(relation, column, |datum| {
+            let mut row = Vec::new();
+            // SAFETY: the datum is of the column's type, and in memory.
+            unsafe { self.encode(datum, &mut row)? };
+            match Values::new(&row).next()? {
+                Ok(Value::Blob(bytes) | Value::Text(bytes)) => Some(bytes.to_vec()),
+                _ => None,
+            }
+        })
     }
 
     pub fn is_text(&self) -> bool {

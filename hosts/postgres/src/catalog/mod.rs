@@ -8,12 +8,20 @@ use std::ffi::{c_char, c_int};
 use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, Datum, Oid, TransactionId};
-use tapline::{Value, Values};
 
 use crate::server;
-use crate::value::Form;
 pub use relation::*;
 pub use types::*;
+
+/// What the server invalidates at a time.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Basis {
+    Everything,
+    Relation(u32),
+    /// By the hash of its oid.
+    Type(u32),
+    Labels,
+}
 
 /// A transaction's own id, and those of its committed subtransactions.
 pub type Author = HashSet<TransactionId>;
@@ -174,19 +182,5 @@ pub fn origin_name(origin: pg_sys::RepOriginId) -> String {
         }
         let name = optional(name).unwrap_or_default();
         name.chars().take(tapline::limits::MAX_NAME / 4).collect()
-    }
-}
-
-/// The bytes of a datum in a form.
-///
-/// # Safety
-/// The datum is of the form's type, and in memory.
-unsafe fn encoded(form: Form, datum: Datum) -> Option<Vec<u8>> {
-    let mut row = Vec::new();
-    // SAFETY: the caller's promise.
-    unsafe { form.encode(datum, &mut row)? };
-    match Values::new(&row).next()? {
-        Ok(Value::Blob(bytes) | Value::Text(bytes)) => Some(bytes.to_vec()),
-        _ => None,
     }
 }

@@ -1,11 +1,10 @@
 //! Relations, their columns, indexes and partitions.
 
-use pgrx::pg_sys::{self, Oid};
+use pgrx::pg_sys::{self, Datum, Oid};
 
 use super::{ATTRIBUTES, CHILDREN, CLASS_BY_OID, CLASSES, INDEXES, PARENTS};
-use super::{Author, Row, Version, encoded, scan, versions};
+use super::{Author, Row, Version, scan, versions};
 use crate::server;
-use crate::value::Form;
 
 #[derive(Clone)]
 pub struct Class {
@@ -101,8 +100,12 @@ pub fn attribute_versions(author: &Author, relation: Oid) -> Vec<Version<(i16, O
     })
 }
 
-/// The value that older rows have in a column whose type has this form.
-pub fn missing_value(relation: Oid, column: &Attribute, form: Form) -> Option<Vec<u8>> {
+/// The value that older rows have in a column. `encode` gets it in memory, and of the column's type.
+pub fn missing_value(
+    relation: Oid,
+    column: &Attribute,
+    encode: impl Fn(Datum) -> Option<Vec<u8>>,
+) -> Option<Vec<u8>> {
     // SAFETY: it is this catalog's row, whose array holds one value of the column's type.
     let read = |row: &Row| unsafe {
         let attribute = row.fixed::<pg_sys::FormData_pg_attribute>();
@@ -120,7 +123,7 @@ pub fn missing_value(relation: Oid, column: &Attribute, form: Form) -> Option<Ve
             attribute.attalign,
             &mut is_null,
         );
-        (!is_null).then(|| encoded(form, datum))?
+        (!is_null).then(|| encode(datum))?
     };
     scan(ATTRIBUTES, &[relation], read).pop()
 }

@@ -8,7 +8,6 @@ use std::collections::HashMap;
 use pgrx::pg_sys::Oid;
 
 use crate::catalog::{self, Attribute, Class};
-use crate::describe;
 
 /// The outcome of those searches, since every new partition has its root described anew.
 #[derive(Default)]
@@ -33,7 +32,7 @@ impl Holders {
                 return found;
             }
         }
-        let leaves = describe::leaves(root);
+        let leaves = super::leaves(root);
         let found = search(leaves.iter().map(|leaf| leaf.oid));
         if leaves.len() > 1 {
             let holder = |it: &Attribute| (key(it), found.get(&it.name).map(|(leaf, _)| *leaf));

@@ -1,15 +1,17 @@
 //! Which relations are captured, under which table, and that table's definition.
 
+mod missing;
+mod types;
+
 use pgrx::pg_sys;
 use serde_json::json;
 use tapline::{Column, Layout, Table};
 
-use crate::catalog::{self, Attribute, Class, Index};
-use crate::missing::Holders;
+use crate::catalog::{self, Attribute, Basis, Class, Index};
 use crate::server;
-use crate::tables::Basis;
-use crate::types::{self, Dependencies};
 use crate::value::{self, Form};
+pub use missing::Holders;
+pub use types::Dependencies;
 
 /// `attgenerated` of a column that is computed when it is read. It is in no tuple.
 const VIRTUAL: u8 = b'v';
@@ -114,7 +116,7 @@ pub fn table(root: &Class, holders: &mut Holders) -> Result<Description, &'stati
         let place = |key: &Index| key.columns.iter().position(|it| *it == attribute.number);
         column.key = key.and_then(place).map(|place| place as u16);
         if let Some((leaf, attribute)) = missing.get(&attribute.name) {
-            let value = catalog::missing_value(*leaf, attribute, form);
+            let value = form.missing_value(*leaf, attribute);
             let value = value.ok_or("the default of a column has no equivalent in UTF-8")?;
             (column.attributes).push(("missing".into(), value::hex(&value)));
         }

@@ -1,8 +1,10 @@
 //! The process that serves one slot: it reads the WAL, and drives the server's logical decoding.
 
+mod wal;
+
 use std::ffi::{CStr, c_int};
 use std::ptr::null_mut;
-use std::sync::{Mutex, OnceLock};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
@@ -12,24 +14,15 @@ use crate::capture::Capture;
 use crate::output::Output;
 use crate::post::Post;
 use crate::server::{self, Local, Lsn, unguarded};
+use crate::settings;
 use crate::slot::{self, Acquired};
-use crate::{settings, wal};
+use crate::station::{self, attend, must_leave, post};
 
 /// Records that are decoded between two looks at the clock.
 const RECORDS_PER_ROUND: u32 = 4096;
 
-static STATION: OnceLock<(String, &Post)> = OnceLock::new();
 static CAPTURE: Local<Option<Capture>> = Local::new(None);
 static mut NEXT_LOG_HOOK: pg_sys::emit_log_hook_type = None;
-
-pub fn is_this_process() -> bool {
-    STATION.get().is_some()
-}
-
-#[inline]
-pub fn post() -> &'static Post {
-    STATION.get().expect("this is a worker").1
-}
 
 #[inline]
 pub fn with_capture<R>(action: impl FnOnce(&mut Capture) -> R) -> R {
@@ -48,7 +41,7 @@ pub extern "C-unwind" fn tapline_worker(_argument: pg_sys::Datum) {
     let Some(post) = Post::take(slot.index, slot.database) else {
         return;
     };
-    STATION.get_or_init(|| (name.clone(), post));
+    station::man(&name, post);
     // SAFETY: the callbacks are static. Exit callbacks run in reverse, so the post is left only
     // after the database and the slot.
     unsafe {
@@ -126,37 +119,16 @@ impl Decoder {
     }
 }
 
+/// As [`attend`], where no transaction is being journalled, so that the slot can be brought up to date.
 #[inline]
-fn must_leave() -> bool {
-    server::attend();
-    settings::is_paused() || post().is_held()
-}
-
-/// Serves the server's interrupts, and exits if the worker is not wanted. What is unfinished then
-/// is decoded again by the next.
-#[inline]
-pub fn attend() {
-    if must_leave() {
-        // SAFETY: nothing needs to be dropped. The journal copes with a writer's death.
-        unsafe { pg_sys::proc_exit(0) }
-    }
-}
-
-/// The same where no transaction is being journalled, so that the slot can be brought up to date.
-#[inline]
-pub fn attend_between_records() {
+fn attend_between_records() {
     if must_leave() {
         with_capture(|capture| capture.output.confirm());
         attend();
     }
 }
 
-pub fn pause(time: Duration) {
-    server::sleep(time);
-    attend();
-}
-
-pub fn do_chores() {
+fn do_chores() {
     with_capture(|capture| capture.output.confirm_if_due());
     let messages = std::mem::take(&mut *JOURNAL_LOG.0.lock().expect("nothing panics with it"));
     for message in messages {
@@ -173,7 +145,7 @@ unsafe extern "C-unwind" fn report_error(error: *mut pg_sys::ErrorData) {
     // SAFETY: the server's report, whose texts are C strings or null.
     unsafe {
         let is_shutdown = (*error).sqlerrcode == PgSqlErrorCode::ERRCODE_ADMIN_SHUTDOWN as c_int;
-        if let Some((slot, post)) = STATION.get()
+        if let Some((slot, post)) = station::manned()
             && (*error).elevel >= pg_sys::PGERROR as c_int
             && !is_shutdown
         {

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use pgrx::pg_sys::{self, Oid};
 use serde_json::{Value, json};
 
-use crate::catalog::{self, Kind, Type};
-use crate::tables::Basis;
+use crate::catalog::{self, Basis, Kind, Type};
 
 /// Types are written out at each use, so nesting can double their number at each level.
 const MAX_TYPES: usize = 10_000;
