@@ -12,6 +12,10 @@ pub(crate) struct Mark {
     pub kind: u32,
 }
 
+pub(crate) fn checksum(bytes: &[u8]) -> u32 {
+    crc32fast::hash(bytes)
+}
+
 const IMPOSSIBLE: u16 = u16::MAX;
 
 /// The two least numbers of renames among the ways to match some columns.

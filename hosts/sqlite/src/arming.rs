@@ -2,21 +2,18 @@
 
 use std::collections::HashSet;
 
-use tapline::{Table, cited};
+use tapline::Table;
 
-use crate::capture::Capture;
 use crate::catalog::{
-    self, Catalog, INDEX, SEAL, SEAL_END, TRIGGER_FUNCTION, TRIGGERS, VIRTUAL_TABLE, object_name,
-    seems_transient,
+    self, Catalog, INDEX, Objects, SEAL, SEAL_END, TRIGGER_FUNCTION, TRIGGERS, VIRTUAL_TABLE,
+    object_name, seems_transient,
 };
-use crate::error::guard;
-use crate::ffi::{Db, c_string, code};
+use crate::ffi::{Db, c_string};
 use crate::ledger::{Entry, Ledger, Lineage};
 use crate::row::{Encoder, suits_every_version};
 use crate::schema::{Schema, quote};
 use crate::shape::Shape;
-use crate::succession::Objects;
-use crate::{Error, Result, state};
+use crate::{Error, Result, code};
 
 /// Who is arming, which decides what is armed.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,32 +34,7 @@ pub(crate) struct Choice {
     /// The tables to arm. For the operator, also those that stay armed.
     pub shapes: Vec<Shape>,
     /// The name of each table that cannot be captured, and why.
-    left_out: Vec<(String, String)>,
-}
-
-/// Arms every table that is not covered, and returns a report. It changes all or nothing.
-pub(crate) fn enable(capture: &Capture, schema: &Schema) -> Result<String> {
-    let db = capture.db();
-    let path = state::path(db, schema)?;
-    atomically(db, || {
-        state::claim(db, schema, &path)?;
-        let choice = arm_and_fence(capture, schema, Scope::Operator)?;
-
-        let (count, dir) = (choice.shapes.len(), state::journal_dir(&path));
-        let tables = if count == 1 { "table" } else { "tables" };
-        let mut report = format!("capturing {count} {tables} into {}", dir.display());
-        for (name, reason) in choice.left_out {
-            report += &format!("\nnot captured: {}: {reason}", cited(&name));
-        }
-        Ok(report)
-    })
-}
-
-pub(crate) fn arm_and_fence(capture: &Capture, schema: &Schema, scope: Scope) -> Result<Choice> {
-    let (db, catalog) = (capture.db(), capture.catalog(schema)?);
-    let choice = choose(db, schema, &catalog, scope)?;
-    capture.fence(schema, &arm(db, schema, &catalog, &choice, scope)?)?;
-    Ok(choice)
+    pub left_out: Vec<(String, String)>,
 }
 
 /// Stores a draft ledger, and arms what is new, in the first phase of the application's commit.
@@ -84,59 +56,6 @@ pub(crate) fn arm_at_commit(db: &Db, schema: &Schema, catalog: &Catalog) -> Resu
     }
 }
 
-/// Takes out the triggers, the state and the journal. Returns whether there was any of them.
-pub(crate) fn disable(capture: &Capture, schema: &Schema) -> Result<bool> {
-    let db = capture.db();
-    if db.in_transaction() {
-        return Err(Error::refused(
-            "tapline_disable() deletes the journal, which no rollback can undo; run it outside \
-             a transaction",
-        ));
-    }
-    let was_enabled = atomically(db, || {
-        let catalog = Catalog::read(db, schema)?;
-        for arming in catalog.armings.values() {
-            drop_all(db, schema, "TRIGGER", &arming.triggers)?;
-            drop_all(db, schema, "INDEX", &arming.indexes)?;
-        }
-        db.execute(&format!("DROP VIEW IF EXISTS {}.{SEAL}", schema.quoted))?;
-        Ok(state::drop_table(db, schema)? || !catalog.is_empty())
-    })?;
-    capture.close_journals();
-
-    let Some(path) = db
-        .path(&schema.name)
-        .filter(|path| state::has_journal(path).unwrap_or(false))
-    else {
-        return Ok(was_enabled);
-    };
-    let dir = state::journal_dir(&path);
-    std::fs::remove_dir_all(&dir)
-        .map(|()| true)
-        .map_err(|error| {
-            let dir = dir.display();
-            Error::refused(format!(
-                "capture is off, but {dir} could not be deleted: {error}"
-            ))
-        })
-}
-
-/// Runs `work` under the write lock, inside the application's transaction if there is one.
-pub(crate) fn atomically<T>(db: &Db, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let (begin, commit, undo): (_, _, &[_]) = if db.in_transaction() {
-        let undo = &["ROLLBACK TO _tapline", "RELEASE _tapline"];
-        ("SAVEPOINT _tapline", "RELEASE _tapline", undo)
-    } else {
-        ("BEGIN IMMEDIATE", "COMMIT", &["ROLLBACK"])
-    };
-    db.execute(begin)?;
-    let result = guard(work).and_then(|value| db.execute(commit).map(|()| value));
-    if result.is_err() && db.in_transaction() {
-        undo.iter().try_for_each(|sql| db.execute(sql))?;
-    }
-    result
-}
-
 pub(crate) fn choose(db: &Db, schema: &Schema, catalog: &Catalog, scope: Scope) -> Result<Choice> {
     let mut choice = Choice::default();
     for (name, shape) in catalog::candidates(db, schema, catalog, scope == Scope::Operator)? {
@@ -154,7 +73,7 @@ pub(crate) fn choose(db: &Db, schema: &Schema, catalog: &Catalog, scope: Scope) 
 }
 
 /// Arms the chosen tables that are not covered, and returns their definitions.
-fn arm(
+pub(crate) fn arm(
     db: &Db,
     schema: &Schema,
     catalog: &Catalog,
@@ -198,6 +117,17 @@ fn arm(
         seal(db, schema, ledger)?;
     }
     Ok(armed)
+}
+
+/// Drops all of capture's objects. Returns whether there were any.
+pub(crate) fn disarm(db: &Db, schema: &Schema) -> Result<bool> {
+    let catalog = Catalog::read(db, schema)?;
+    for arming in catalog.armings.values() {
+        drop_all(db, schema, "TRIGGER", &arming.triggers)?;
+        drop_all(db, schema, "INDEX", &arming.indexes)?;
+    }
+    db.execute(&format!("DROP VIEW IF EXISTS {}.{SEAL}", schema.quoted))?;
+    Ok(!catalog.is_empty())
 }
 
 fn seal(db: &Db, schema: &Schema, mut ledger: Ledger) -> Result<()> {

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use tapline::cited;
 
-use crate::ffi::code;
+use crate::code;
 
 pub type Result<T> = std::result::Result<T, Error>;
 

@@ -8,7 +8,7 @@ use std::fmt::{self, Display};
 
 use tapline::Table;
 
-use crate::alignment::Mark;
+use crate::alignment::{Mark, checksum};
 use crate::shape::Shape;
 
 /// Tells the ids of added columns from those that a table begins with, which are their places.
@@ -84,10 +84,6 @@ impl Lineage {
             marks,
         }
     }
-}
-
-pub(crate) fn checksum(bytes: &[u8]) -> u32 {
-    crc32fast::hash(bytes)
 }
 
 impl Ledger {

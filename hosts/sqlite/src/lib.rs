@@ -11,24 +11,26 @@ mod arming;
 mod bypass;
 mod capture;
 mod catalog;
+mod code;
 mod database;
+mod enabling;
 mod error;
+#[allow(unsafe_code)]
+mod extension;
 #[allow(unsafe_code)]
 mod ffi;
 mod ledger;
 mod row;
-mod scan;
 mod schema;
 mod shape;
 mod source;
 mod state;
-mod succession;
 mod tables;
 
 pub use catalog::{Coverage, seems_transient};
-pub use database::Database;
+pub use database::{Database, Scan, Step};
 pub use error::{Error, Result};
-pub use ffi::{Preupdate, link, load};
-pub use scan::{Scan, Step};
+pub use extension::load;
+pub use ffi::{Preupdate, link};
 pub use shape::Affinity;
 pub use state::journal_dir;

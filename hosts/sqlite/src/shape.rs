@@ -3,9 +3,8 @@
 use tapline::limits::MAX_NAME;
 use tapline::{Layout, Table, cited};
 
-use crate::alignment::Mark;
+use crate::alignment::{Mark, checksum};
 use crate::ffi::{Db, Encoding, Row};
-use crate::ledger::checksum;
 use crate::schema::{Schema, quote};
 use crate::{Error, Result};
 

@@ -8,9 +8,9 @@ use std::time::SystemTime;
 use tapline::{Journal, JournalId, Options};
 
 use crate::catalog::SEAL;
-use crate::ffi::{Blob, Db, code};
+use crate::ffi::{Blob, Db};
 use crate::schema::Schema;
-use crate::{Error, Result};
+use crate::{Error, Result, code};
 
 pub(crate) const TABLE: &CStr = c"_tapline_source";
 /// Whatever renumbers rows, as a dump and its restore do, makes this 1. The state is then not

@@ -1,13 +1,13 @@
-//! The pre-update hook, and the change that it reports.
+//! The change that the pre-update hook reports.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_int};
 use std::ptr::null_mut;
 use std::slice;
 
-use super::api::{Api, Handle, api, code};
+use super::api::{Api, api};
 use super::statement::out_of_memory;
-use super::{Cell, Db, registry};
-use crate::{Error, Result};
+use super::{Cell, Db};
+use crate::{Result, code};
 
 const DELETE: c_int = 9;
 const INSERT: c_int = 18;
@@ -37,7 +37,31 @@ pub struct Change<'a> {
     pub table: &'a CStr,
 }
 
-impl Change<'_> {
+impl<'a> Change<'a> {
+    /// # Safety
+    /// These are the arguments of the hook, which runs on this connection for all of 'a.
+    #[inline]
+    pub unsafe fn new(
+        db: &'a Db,
+        operation: c_int,
+        schema: &'a CStr,
+        table: &'a CStr,
+        rowids: [i64; 2],
+    ) -> Self {
+        Self {
+            api: api(),
+            db,
+            rowids,
+            operation: match operation {
+                INSERT => Operation::Insert,
+                DELETE => Operation::Delete,
+                _ => Operation::Update,
+            },
+            schema,
+            table,
+        }
+    }
+
     pub fn rowid(&self, side: Side) -> i64 {
         self.rowids[side as usize]
     }
@@ -109,48 +133,4 @@ fn is_drop(mut sql: &[u8]) -> bool {
         let at = rest.windows(end.len()).position(|bytes| bytes == end);
         sql = at.map_or(&[], |at| &rest[at + end.len()..]);
     }
-}
-
-/// Takes the connection's one pre-update hook.
-pub(super) fn install_hook(db: &Db) -> Result<()> {
-    // The argument stays null: a session takes that of the hook before it for another session.
-    // SAFETY: The connection is open, and this library is never unloaded.
-    let displaced = unsafe { (api().preupdate.hook)(db.handle(), Some(hook), null_mut()) };
-    if displaced.is_null() {
-        return Ok(());
-    }
-    Err(Error::refused(
-        "this connection had a session or a pre-update hook, which has now stopped; SQLite has \
-         one such hook for each connection, so use them on another one",
-    ))
-}
-
-unsafe extern "C" fn hook(
-    _: *mut c_void,
-    handle: Handle,
-    operation: c_int,
-    schema: *const c_char,
-    table: *const c_char,
-    old_rowid: i64,
-    new_rowid: i64,
-) {
-    // SAFETY: SQLite calls on the thread that is using this connection.
-    let Some(capture) = (unsafe { registry::find(handle) }) else {
-        return;
-    };
-    let change = Change {
-        api: api(),
-        db: capture.db(),
-        rowids: [old_rowid, new_rowid],
-        operation: match operation {
-            INSERT => Operation::Insert,
-            DELETE => Operation::Delete,
-            _ => Operation::Update,
-        },
-        // SAFETY: SQLite passes two C strings that outlive the call.
-        schema: unsafe { CStr::from_ptr(schema) },
-        // SAFETY: As above.
-        table: unsafe { CStr::from_ptr(table) },
-    };
-    capture.change(&change);
 }

@@ -6,9 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 
-use super::api::{Handle, api, code};
+use super::api::{Handle, api};
 use super::statement::{Encoding, Row, Statement};
-use crate::{Error, Result};
+use crate::{Error, Result, code};
 
 const OPEN_READWRITE: c_int = 2;
 /// Without it, the values of a row may be read only while holding the connection's mutex.
@@ -26,16 +26,16 @@ pub struct Db(Handle);
 impl Db {
     /// # Safety
     /// `handle` is open, and only one thread at a time uses it, whenever the result is used.
-    pub(super) unsafe fn borrow(handle: Handle) -> Self {
+    pub unsafe fn borrow(handle: Handle) -> Self {
         Self(handle)
     }
 
-    pub(super) fn handle(&self) -> Handle {
+    pub fn handle(&self) -> Handle {
         self.0
     }
 
     #[inline]
-    pub(super) fn check(&self, code: c_int) -> Result<()> {
+    pub fn check(&self, code: c_int) -> Result<()> {
         match code {
             code::OK => Ok(()),
             code => Err(self.error(code)),

@@ -8,8 +8,8 @@ use std::ptr::null_mut;
 use tapline::Value;
 
 use super::Db;
-use super::api::{Api, Handle, api, code};
-use crate::{Error, Result};
+use super::api::{Api, Handle, api};
+use crate::{Error, Result, code};
 
 const INTEGER: c_int = 1;
 const FLOAT: c_int = 2;
@@ -101,7 +101,7 @@ impl<'a> Cell<'a> {
     /// # Safety
     /// `handle` is a `sqlite3_value` that lives for 'a, and that nothing else reads meanwhile.
     #[inline]
-    pub(super) unsafe fn new(api: &'a Api, handle: Handle) -> Self {
+    pub unsafe fn new(api: &'a Api, handle: Handle) -> Self {
         Self { api, handle }
     }
 

@@ -5,6 +5,8 @@
 //! arming ends by creating a view, the seal, and only objects older than that count. VACUUM keeps
 //! this order. The seal's text is the ledger.
 
+mod succession;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
@@ -13,8 +15,9 @@ use crate::ledger::Ledger;
 use crate::row::suits_every_version;
 use crate::schema::{Schema, quote};
 use crate::shape::Shape;
-use crate::succession::next_ledger;
 use crate::{Error, Result};
+pub(crate) use succession::Objects;
+use succession::next_ledger;
 
 /// SQLite names it in the error that a writer without the extension gets.
 pub(crate) const TRIGGER_FUNCTION: &str = "tapline_extension_required";

@@ -8,14 +8,14 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use crate::alignment::{Alignments, Mark};
-use crate::catalog::{Catalog, is_applications};
-use crate::ffi::{Db, c_string, code};
-use crate::ledger::{Entry, Ledger, Lineage, Outline, checksum};
+use super::{Catalog, is_applications};
+use crate::alignment::{Alignments, Mark, checksum};
+use crate::ffi::{Db, c_string};
+use crate::ledger::{Entry, Ledger, Lineage, Outline};
 use crate::row::{default_image, encode};
 use crate::schema::{Schema, quote};
 use crate::shape::{Column, Identity, Shape};
-use crate::{Error, Result};
+use crate::{Error, Result, code};
 
 /// So many rows are looked at from each end of a table, for a value that is not the default.
 const SAMPLED_ROWS: usize = 5_000;

@@ -2,10 +2,11 @@
 
 use tapline::Table;
 
+use super::Database;
 use crate::ffi::{Db, Encoding, SavedCell, c_string};
 use crate::schema::quote;
 use crate::shape::{Affinity, Identity, Shape};
-use crate::{Database, Error, Result, row};
+use crate::{Error, Result, row};
 
 /// A chunk ends at whichever comes first. Either takes about a millisecond.
 const CHUNK_ROWS: usize = 2_000;
@@ -33,7 +34,7 @@ pub struct Scan<'a> {
 }
 
 impl<'a> Scan<'a> {
-    pub(crate) fn start(database: &'a Database, name: &str) -> Result<Option<Self>> {
+    pub(super) fn start(database: &'a Database, name: &str) -> Result<Option<Self>> {
         database.read(|db| {
             let cookie = database.cookie()?;
             let Some((shape, table)) = covered(db, database, name)? else {

@@ -5,12 +5,11 @@ use std::ffi::{c_char, c_int, c_void};
 use std::ptr::null_mut;
 use std::rc::Rc;
 
-use super::api::{Handle, api, code};
 use super::registry::{self, Registered};
-use crate::Result;
 use crate::capture::Capture;
 use crate::catalog::VIRTUAL_TABLE;
-use crate::ffi::c_string;
+use crate::ffi::{Handle, api, c_string};
+use crate::{Result, code};
 
 /// Lets triggers use the table under `trusted_schema=OFF`.
 const VTAB_INNOCUOUS: c_int = 2;

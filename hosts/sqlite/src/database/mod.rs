@@ -1,5 +1,7 @@
 //! A source as the consumer sees it: a connection of its own, which never holds a lock for long.
 
+mod scan;
+
 use std::cell::Cell;
 use std::path::Path;
 use std::sync::Arc;
@@ -7,13 +9,16 @@ use std::time::Duration;
 
 use tapline::Journal;
 
-use crate::arming::{self, Scope, WARY, atomically};
+use crate::Result;
+use crate::arming::{self, Scope, WARY};
 use crate::capture::Capture;
 use crate::catalog::{Catalog, Coverage};
-use crate::ffi::{Db, OwnedDb, load_into};
+use crate::enabling::{self, arm_and_fence, atomically};
+use crate::extension::load_into;
+use crate::ffi::{Db, OwnedDb};
 use crate::schema::Schema;
 use crate::state::{self, Stamp};
-use crate::{Result, Scan};
+pub use scan::{Scan, Step};
 
 // In SQLite's file header.
 const HEADER_BYTES: usize = 44;
@@ -23,8 +28,8 @@ const COOKIE_AT: usize = 40;
 
 /// [`link`](crate::link) must have been called.
 pub struct Database {
-    pub(crate) db: OwnedDb,
-    pub(crate) schema: Schema,
+    db: OwnedDb,
+    schema: Schema,
     /// With the cookie at which it was read.
     catalog: Cell<Option<(i64, Arc<Catalog>)>>,
 }
@@ -42,7 +47,7 @@ impl Database {
     }
 
     /// Runs `work` on one state of the database.
-    pub(crate) fn read<T>(&self, work: impl FnOnce(&Db) -> Result<T>) -> Result<T> {
+    fn read<T>(&self, work: impl FnOnce(&Db) -> Result<T>) -> Result<T> {
         self.db.execute("BEGIN")?;
         // A pragma alone would answer from the schema that this connection read last.
         let result = self.db.execute("SELECT 1 FROM sqlite_schema LIMIT 1");
@@ -59,7 +64,7 @@ impl Database {
     }
 
     /// The catalog of the state being read. Loading many tables would otherwise be quadratic.
-    pub(crate) fn catalog(&self) -> Result<Arc<Catalog>> {
+    fn catalog(&self) -> Result<Arc<Catalog>> {
         let cookie = self.cookie()?;
         let catalog = match self.catalog.take() {
             Some((known, catalog)) if known == cookie => catalog,
@@ -116,7 +121,7 @@ impl Database {
             return Ok(None);
         }
         self.write(|capture| {
-            arming::arm_and_fence(capture, schema, scope)?;
+            arm_and_fence(capture, schema, scope)?;
             self.cookie().map(Some)
         })
     }
@@ -127,7 +132,7 @@ impl Database {
         let catalog = self.read(|_| self.catalog())?;
         let number = catalog.covered_number(table.as_bytes());
         match number.is_some_and(|number| catalog.altered.contains(&number)) {
-            true => self.write(|it| arming::arm_and_fence(it, &self.schema, WARY).map(drop)),
+            true => self.write(|it| arm_and_fence(it, &self.schema, WARY).map(drop)),
             false => Ok(()),
         }
     }
@@ -146,7 +151,7 @@ impl Database {
 
     /// Does what `tapline_disable()` does. Returns whether there was anything to remove.
     pub fn remove_capture(&self) -> Result<bool> {
-        arming::disable(load_into(&self.db)?, &self.schema)
+        enabling::disable(load_into(&self.db)?, &self.schema)
     }
 
     /// Empties the cache, in which a file that was overwritten could pass for the old one.

@@ -9,9 +9,8 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::Db;
-use super::api::Handle;
 use crate::capture::Capture;
+use crate::ffi::{Db, Handle};
 
 /// The address of each connection's `Registered`, by that of the connection.
 static CAPTURES: Mutex<BTreeMap<usize, usize>> = Mutex::new(BTreeMap::new());

@@ -5,15 +5,15 @@ use std::ptr::null;
 use std::rc::Rc;
 use std::sync::Once;
 
-use super::api::{Function, Handle, allocate_text, api, code, link};
-use super::change::install_hook;
+use super::hook::install_hook;
+use super::module;
 use super::registry::{self, Registered};
-use super::{Cell, Db, OwnedDb, c_string, module};
 use crate::capture::Capture;
 use crate::catalog::TRIGGER_FUNCTION;
 use crate::error::{Failure, guard};
+use crate::ffi::{Cell, Db, Function, Handle, OwnedDb, allocate_text, api, c_string, link};
 use crate::schema::Schema;
-use crate::{Error, Result, arming};
+use crate::{Error, Result, code, enabling};
 
 const UTF8: u8 = 1;
 /// A schema from elsewhere cannot call the function from a trigger or a view.
@@ -112,12 +112,12 @@ unsafe extern "C" fn trigger_fired(context: Handle, _: c_int, _: *mut Handle) {
 
 unsafe extern "C" fn enable(context: Handle, count: c_int, arguments: *mut Handle) {
     // SAFETY: These are SQLite's own arguments.
-    unsafe { command(context, count, arguments, arming::enable) }
+    unsafe { command(context, count, arguments, enabling::enable) }
 }
 
 unsafe extern "C" fn disable(context: Handle, count: c_int, arguments: *mut Handle) {
     let disable = |capture: &Capture, schema: &Schema| {
-        let removed = arming::disable(capture, schema)?;
+        let removed = enabling::disable(capture, schema)?;
         let report = if removed {
             "was removed"
         } else {
