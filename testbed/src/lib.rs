@@ -15,7 +15,7 @@
 //! functions named `try_`.
 
 mod client;
-mod database;
+mod engine;
 mod home;
 mod host;
 mod mysql;
@@ -31,11 +31,11 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use client::{Row, Session, SqlError};
-pub use database::Database;
+pub use engine::Engine;
 pub use host::postgres_host;
 pub use nats::{Broker, Cluster};
 pub use proxy::{Fault, Proxy, Trigger};
-pub use server::{Builder, Engine, Server};
+pub use server::{Builder, Database, Server};
 pub use tls::Certificates;
 
 /// The superuser in URLs.

@@ -6,8 +6,9 @@ mod postgres;
 
 use std::io::{self, BufReader};
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 
-use crate::{Engine, PATIENCE, Server};
+use crate::{Engine, PATIENCE};
 
 /// Values as the server prints them. Select bytes that are not UTF-8 as hex.
 pub type Row = Vec<Option<String>>;
@@ -38,10 +39,10 @@ pub struct Session {
 }
 
 impl Session {
-    pub(crate) fn open(server: &Server, database: &str) -> Result<Session, SqlError> {
-        let socket = UnixStream::connect(server.socket())?;
+    pub(crate) fn open(engine: Engine, socket: &Path, database: &str) -> Result<Session, SqlError> {
+        let socket = UnixStream::connect(socket)?;
         socket.set_read_timeout(Some(PATIENCE))?;
-        let (engine, mut stream) = (server.engine(), BufReader::new(socket));
+        let mut stream = BufReader::new(socket);
         match engine {
             Engine::Postgres => postgres::greet(&mut stream, database)?,
             Engine::Mysql => mysql::greet(&mut stream, database)?,

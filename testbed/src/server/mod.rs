@@ -1,5 +1,7 @@
 //! A server's life: installed, started, stopped, killed, frozen.
 
+mod database;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -7,15 +9,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::home::Home;
-use crate::{Certificates, Database, Proxy, Session, SqlError};
+use crate::{Certificates, Engine, Proxy, Session, SqlError};
 use crate::{mysql, postgres, tls, wait_until};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Engine {
-    Postgres,
-    /// MariaDB, unless `MYSQLD` names MySQL.
-    Mysql,
-}
+pub use database::Database;
 
 pub struct Builder {
     engine: Engine,
@@ -207,7 +203,11 @@ impl Server {
             Engine::Postgres => "postgres",
             Engine::Mysql => "mysql",
         };
-        Session::open(self, database)
+        self.session_in(database)
+    }
+
+    fn session_in(&self, database: &str) -> Result<Session, SqlError> {
+        Session::open(self.engine(), &self.socket(), database)
     }
 
     pub fn proxy(&self) -> Proxy {

@@ -2,8 +2,9 @@
 
 use std::process::Command;
 
+use super::Server;
 use crate::home::without_database_variables;
-use crate::{Engine, PASSWORD, Proxy, Row, Server, Session, SqlError, USER};
+use crate::{Engine, PASSWORD, Proxy, Row, Session, SqlError, USER};
 
 /// Each call with SQL has a new session, so it works across restarts. For a transaction that
 /// spans calls, or for many calls, keep a [`Database::session`].
@@ -14,7 +15,7 @@ pub struct Database {
 }
 
 impl Database {
-    pub(crate) fn new(server: Server, name: &str) -> Database {
+    pub(super) fn new(server: Server, name: &str) -> Database {
         let name = name.to_owned();
         Database { server, name }
     }
@@ -80,7 +81,7 @@ impl Database {
     }
 
     pub fn try_session(&self) -> Result<Session, SqlError> {
-        Session::open(&self.server, &self.name)
+        self.server.session_in(&self.name)
     }
 
     pub fn try_rows(&self, sql: &str) -> Result<Vec<Row>, SqlError> {
