@@ -23,6 +23,7 @@
 //! # Ok::<(), tapline::Error>(())
 //! ```
 
+mod control;
 mod crash;
 mod error;
 mod event;

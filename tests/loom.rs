@@ -12,7 +12,7 @@ mod atomic {
     }
 }
 
-#[path = "../src/journal/protocol.rs"]
+#[path = "../src/control/protocol.rs"]
 #[allow(dead_code)]
 mod protocol;
 

@@ -2,10 +2,10 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::control::{ConsumerSlot, Control};
 use super::cursor::Cursor;
 use super::lock::Appender;
 use super::{Core, Journal};
+use crate::control::{ConsumerSlot, Control};
 use crate::error::fail;
 use crate::limits::{MAX_CONSUMER_NAME, MAX_CONSUMERS};
 use crate::position::Offset;

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::append::{Need, Purpose};
-use super::control::{Control, PreparedSlot};
 use super::frame::{Content, MARK_BYTES, Outcome, Sealed, outcome_offset};
 use super::lock::Appender;
 use super::pieces::PieceWriter;
 use super::segment::Segment;
 use super::{Core, Journal};
+use crate::control::{Control, PreparedSlot};
 use crate::error::fail;
 use crate::limits::MAX_PREPARED;
 use crate::position::Offset;

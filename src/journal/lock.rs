@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use super::Core;
-use super::protocol::{Held, ORPHANED};
 use crate::Result;
+use crate::control::protocol::{Held, ORPHANED};
 use crate::error::fail;
 use crate::sys::futex;
 use crate::sys::os::Uncancellable;

@@ -5,7 +5,6 @@ pub(crate) mod capture;
 mod catalog;
 pub(crate) mod change;
 pub(crate) mod consumers;
-pub(crate) mod control;
 pub(crate) mod cursor;
 pub(crate) mod doubt;
 pub(crate) mod folder;
@@ -16,7 +15,6 @@ mod lock;
 mod open;
 pub(crate) mod orders;
 pub(crate) mod pieces;
-pub(crate) mod protocol;
 mod ready;
 mod recovery;
 mod roll;
@@ -39,16 +37,7 @@ use crate::sys::fork::Birth;
 use crate::sys::guarded::Guarded;
 use crate::sys::hold::Hold;
 use crate::sys::mapping::ControlMapping;
-use crate::{Durability, JournalId, Position, Result};
-
-/// What `protocol` is built on. The loom test has a module of this name too.
-mod atomic {
-    pub use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
-
-    /// Marks where `SeqCst` matters. Loom does not model it, and needs a fence there.
-    #[inline(always)]
-    pub fn sequentially_consistent() {}
-}
+use crate::{Durability, JournalId, Position, Result, control};
 
 /// A handle on a journal. It closes with its last clone, writer, reader and subscription.
 #[derive(Clone)]

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use super::control::{self, Control, Identity};
 use super::folder::{Access, CONTROL, Entry, Folder, if_found, open_file};
 use super::frame::Salt;
-use super::protocol::ORPHANED;
 use super::{Core, Journal, Presence};
+use crate::control::protocol::ORPHANED;
+use crate::control::{self, Control, Identity};
 use crate::error::{During, fail};
 use crate::sys::fork::Birth;
 use crate::sys::hold::{self, Hold};

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use super::control::{ConsumerSlot, Control};
 use super::folder::Entry;
 use super::lock::Appender;
 use super::{Core, Journal};
+use crate::control::{ConsumerSlot, Control};
 use crate::error::{During, fail};
 use crate::limits::MIN_SIZE_LIMIT;
 use crate::sys::os;

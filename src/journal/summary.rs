@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::Journal;
-use super::control::{ConsumerSlot, FORMAT, PreparedSlot};
+use crate::control::{ConsumerSlot, FORMAT, PreparedSlot};
 use crate::{JournalId, Result, WhenFull};
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 
 use std::cell::UnsafeCell;
 
-use crate::journal::protocol::Held;
+use crate::control::protocol::Held;
 
 /// Must always be used with the lock of one and the same journal.
 #[derive(Default)]

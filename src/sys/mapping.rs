@@ -20,7 +20,7 @@ use std::sync::atomic::AtomicU64;
 use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
 
 use super::fork::Birth;
-use crate::journal::control::Control;
+use crate::control::Control;
 
 /// A mapping that forked children do not inherit. Check for a fork before using it.
 pub struct Mapping {

@@ -4,6 +4,8 @@
 //! true at every moment and shares a sector with whatever it must agree with. The rest is
 //! rebuilt from the frames.
 
+pub mod protocol;
+
 use std::fs::File;
 use std::mem::offset_of;
 use std::os::unix::fs::FileExt;
@@ -13,11 +15,20 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use bincode::{Decode, Encode};
 
-use super::protocol::Protocol;
 use crate::error::{During, fail};
 use crate::limits::{MAX_CONSUMER_NAME, MAX_CONSUMERS, MAX_PREPARED};
 use crate::position::Offset;
 use crate::{Error, ErrorKind, JournalId, Position, Result};
+use protocol::Protocol;
+
+/// What `protocol` is built on. The loom test has a module of this name too.
+mod atomic {
+    pub use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+
+    /// Marks where `SeqCst` matters. Loom does not model it, and needs a fence there.
+    #[inline(always)]
+    pub fn sequentially_consistent() {}
+}
 
 pub const FORMAT: u32 = 1;
 const MAGIC: [u8; 8] = *b"tapline\n";
@@ -50,7 +61,7 @@ pub struct Lasting {
     pub highest_epoch: Word,
     /// The oldest segment that is kept.
     pub first_segment: Word,
-    /// See [`super::vouch`].
+    /// See `journal::vouch`.
     pub unvouched: Word,
     /// Zero for the default.
     pub size_limit: Word,
@@ -123,7 +134,7 @@ pub struct Group {
     pub last_durable: OffsetWord,
 }
 
-/// See [`super::throttle`].
+/// See `journal::throttle`.
 #[repr(C, align(128))]
 pub struct Lease {
     /// A handle, or zero.
@@ -134,7 +145,7 @@ pub struct Lease {
 
 #[repr(C, align(512))]
 pub struct ConsumerSlot {
-    /// Free if zero; else see [`super::consumers`].
+    /// Free if zero; else see `journal::consumers`.
     pub state: Word,
     /// The oldest segment that the consumer needs.
     pub segment: Word,
@@ -150,7 +161,7 @@ pub struct ConsumerSlot {
 /// A transaction that is prepared, and whose outcome is not yet in its frame.
 #[repr(C)]
 pub struct PreparedSlot {
-    /// Free if zero; else see [`super::doubt`].
+    /// Free if zero; else see `journal::doubt`.
     pub state: Word,
     pub owner: Word,
     /// Equals `frame` once the owner has given up on deciding it.
