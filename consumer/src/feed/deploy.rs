@@ -43,8 +43,8 @@ impl Feed<'_> {
         if !self.commit_now() {
             return Ok(false);
         }
-        let held = old.into_iter().flat_map(|index| self.retire(index));
-        let held = held.collect();
+        let mut held = Vec::from_iter(self.tables.take_left());
+        held.extend(old.into_iter().flat_map(|index| self.retire(index)));
         self.install(&new, held, &source.tables()?)?;
         self.must_survey = true;
         Ok(true)
@@ -113,6 +113,7 @@ impl Feed<'_> {
                     self.take_in_derived(index);
                 }
             }
+            held.iter().for_each(|held| self.tables.leave(held.clone()));
             held.retain(|held| held.current || held.standing.iter().any(|s| *s != Standing::Left));
             if !held.is_empty() {
                 (self.outbox).report_at_commit(Event::LeftBehind { table: name });

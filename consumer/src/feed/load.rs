@@ -262,6 +262,7 @@ impl Feed<'_> {
                 self.tables.set_number(source, number);
                 self.tables.sources[source].uncaptured = None;
                 self.surveyed.retain(|surveyed| surveyed.index != index);
+                self.tables.all[index].is_deferred = held.is_empty();
                 (held.into_iter()).for_each(|held| self.tables.hold_as(index, held));
                 let is_copy = self.tables.kind(index) == Kind::Copy;
                 let loaded = &mut self.tables.all[index];
@@ -321,6 +322,7 @@ impl Feed<'_> {
             }
         }
         let table = &mut self.tables.all[index];
+        table.is_deferred = false;
         if table.position().is_some() || table.state == State::Copied {
             table.state = State::Replicating;
             (self.must_reconcile, self.is_unsettled) = (true, true);

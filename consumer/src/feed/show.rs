@@ -41,7 +41,8 @@ impl Feed<'_> {
             return;
         };
         let uncaptured = self.tables.sources[source].uncaptured.as_ref();
-        let is_gone = table.state == State::Replicating && served.loads && !table.is_current();
+        let is_kept_up = table.is_current() || table.is_deferred;
+        let is_gone = table.state == State::Replicating && served.loads && !is_kept_up;
         if is_gone && uncaptured.is_none() {
             return board.remove(request, &table.name);
         }

@@ -69,6 +69,8 @@ pub(super) struct Followed {
     pub was_current: bool,
     /// Whether it has been loaded, and other loads have gone on ever since.
     pub is_fresh: bool,
+    /// Whether its last load found no rows, and so has left it to be made by its first.
+    pub is_deferred: bool,
     /// Whether its tables are yet to be compared with the source's definition.
     pub needs_survey: bool,
     /// Without scans: up to where the operator allows it to be emptied.
@@ -127,6 +129,8 @@ pub(super) struct Tables {
     last: usize,
     /// Who fills each target table, by its folded name.
     owners: HashMap<String, usize>,
+    /// The target tables that no request fills, likewise. A later deploy may go on with their rows.
+    left: HashMap<String, HeldTable>,
     abilities: Abilities,
     meter: Arc<Meter>,
     /// See [`Wishes::whole`].
@@ -144,6 +148,7 @@ impl Tables {
             vanished: HashMap::new(),
             last: 0,
             owners: HashMap::new(),
+            left: HashMap::new(),
             abilities,
             meter,
             whole,
@@ -218,6 +223,7 @@ impl Tables {
             is_abandoned: false,
             was_current: false,
             is_fresh: false,
+            is_deferred: false,
             needs_survey: true,
             may_start_over_until: None,
             changed_in: None,
@@ -369,7 +375,19 @@ impl Tables {
         let table = &mut self.all[index];
         (table.held).retain(|old| self.abilities.fold(&old.name) != name);
         table.held.push(held);
+        self.left.remove(&name);
         self.owners.insert(name, index);
+    }
+
+    pub fn leave(&mut self, mut held: HeldTable) {
+        if std::mem::take(&mut held.current) || held.standing.is_some() {
+            held.standing = Some(Standing::Left);
+        }
+        self.left.insert(self.abilities.fold(&held.name), held);
+    }
+
+    pub fn take_left(&mut self) -> impl Iterator<Item = HeldTable> {
+        self.left.drain().map(|(_, held)| held)
     }
 
     /// Frees the names of its target tables, and gives those tables.

@@ -289,6 +289,34 @@ fn changes_are_followed_from_their_first_start_and_a_gap_is_told() {
 }
 
 #[test]
+fn a_table_that_returns_to_a_request_for_changes_gets_none_twice() {
+    let (mut rig, steering) = two_requests(Rig::with_scans(), Kind::Changes);
+    rig.host.commit(|db| db.create(typed("log", &["id"], &[])));
+    let with = |tables: &[&str]| [request("c", Kind::Changes, tables)];
+    rig.options.requests = with(&["a", "log"]).into();
+    let running = rig.follow();
+    // The request keeps its beginning for as long as this lasts.
+    steering.take_offline("c", "a", "it is moved").unwrap();
+    running.stop();
+    let journal = rig.host.lock().journal.clone();
+    let place =
+        tapline_consumer::beginning::place(&journal.summary().unwrap().consumers[0].name, "c");
+    (journal.subscribe(&place, false).unwrap())
+        .acknowledge(journal.end().unwrap())
+        .unwrap();
+
+    let running = rig.follow();
+    rig.host.commit(|db| db.insert("log", row![1]));
+    assert!(steering.drain(LONG));
+    steering.set_requests(&with(&["a"])).unwrap();
+    steering.set_requests(&with(&["a", "log"])).unwrap();
+    rig.host.commit(|db| db.insert("log", row![2]));
+    running.wait_for("the second row", || ids(&rig, "log").contains(&2));
+    assert_eq!(ids(&rig, "log"), [1, 2]);
+    assert!(journal.has_place(&place));
+}
+
+#[test]
 fn a_table_that_appears_during_a_stop_gets_all_its_changes_without_scans() {
     let (mut rig, steering) = two_requests(Rig::without_scans(), Kind::Synchronize);
     rig.options.requests[1].tables.push("b*".into());

@@ -2,9 +2,9 @@
 
 use tapline::Value;
 use tapline_consumer::verify::{self, Report};
-use tapline_consumer::{Create, ErrorKind, Mapper, Request, Stop, TableMapping};
+use tapline_consumer::{Create, ErrorKind, Mapper, Phase, Request, Stop, TableMapping};
 
-use crate::rig::{Host, Kind, Rig, Source, Target, numbers, seed, sized};
+use crate::rig::{Host, Kind, Rig, Running, Source, Target, numbers, seed, sized};
 use crate::{image, on_every_target};
 
 on_every_target!(
@@ -195,7 +195,7 @@ fn tables_are_made_when_and_where_the_request_says(kind: Kind) {
     let mut rig = Rig::new(
         kind,
         "CREATE TABLE a (id INTEGER PRIMARY KEY); INSERT INTO a VALUES (1);
-         CREATE TABLE b (k TEXT PRIMARY KEY)",
+         CREATE TABLE b (k TEXT PRIMARY KEY); CREATE TABLE c (k TEXT PRIMARY KEY)",
     );
     rig.options.requests = vec![Request {
         name: "made".into(),
@@ -222,6 +222,13 @@ fn tables_are_made_when_and_where_the_request_says(kind: Kind) {
     running.wait_until("b is there", |_| {
         rig.target.try_lines("SELECT k FROM x_b") == Ok(vec!["first".into()])
     });
+    let is_shown = |running: &Running| {
+        let mut tables = running.progress.tables().into_iter();
+        tables.any(|it| it.source_table == "c" && it.phase == Phase::Replicating)
+    };
+    running.wait_until("c is shown, though it has no table yet", is_shown);
+    rig.source.execute("DROP TABLE c");
+    running.wait_until("c is gone", |running| !is_shown(running));
     running.stop();
     rig.catch_up();
 
