@@ -44,6 +44,17 @@ fn insert(scratch: &Scratch, ids: std::ops::RangeInclusive<u32>) -> Vec<String> 
 }
 
 #[test]
+fn the_state_file_keeps_no_room_for_an_initial_state_that_has_passed() {
+    let scratch = Scratch::shop("wal");
+    scratch.write(
+        "INSERT INTO item SELECT value, hex(randomblob(500)) FROM generate_series(10, 4000)",
+    );
+    scratch.tapline(ONCE).succeeded();
+    let bytes = |file| scratch.path(file).metadata().unwrap().len();
+    assert!(bytes(FILE) > 4_000_000 && bytes("events.jsonl.state") < 200_000);
+}
+
+#[test]
 fn events_have_debeziums_envelope_and_a_loaded_row_has_the_values_of_an_inserted_one() {
     let row = |id: u32| {
         format!(

@@ -171,7 +171,7 @@ impl Target for SinkTarget {
     fn open(&mut self, source: &str, journal: JournalId) -> Result<Holdings> {
         self.state = None;
         let path = self.sink().state_file(source)?;
-        let state = SqliteTarget::new(&path, &self.stop)?;
+        let state = SqliteTarget::new(&path, &self.stop)?.shrinking();
         let holdings = self.state.insert(state).open(source, journal)?;
         self.with_streams(holdings)
     }

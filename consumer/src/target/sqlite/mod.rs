@@ -40,8 +40,6 @@ use wal::LogMover;
 use write::TableWriter;
 
 const CACHE_KIB: i64 = 32 << 10;
-/// The write-ahead log is cut back to this after a large transaction.
-const KEPT_LOG_BYTES: i64 = 64 << 20;
 
 /// A SQLite database file.
 pub struct SqliteTarget {
@@ -49,6 +47,8 @@ pub struct SqliteTarget {
     name: String,
     /// The permission bits of the file, should it be created.
     mode: u32,
+    /// Whether the file gives its free pages back, should it be created.
+    shrinks: bool,
     stop: Stop,
     session: Option<Session>,
 }
@@ -94,6 +94,7 @@ impl SqliteTarget {
             name: format!("sqlite:{}", path.display()),
             path,
             mode: 0o600,
+            shrinks: false,
             stop: stop.clone(),
             session: None,
         })
@@ -106,6 +107,12 @@ impl SqliteTarget {
         self
     }
 
+    /// For a file that holds rows only in passing.
+    pub(super) fn shrinking(mut self) -> Self {
+        self.shrinks = true;
+        self
+    }
+
     fn session(&mut self) -> &mut Session {
         self.session.as_mut().expect("`open` is called first")
     }
@@ -113,7 +120,7 @@ impl SqliteTarget {
     /// Takes the write lock, and tells whether somebody else has altered the tables.
     fn lock(&mut self) -> Result<bool> {
         let session = self.session.as_mut().expect("`open` is called first");
-        session.prepare_to_write(&self.path, self.mode)?;
+        session.prepare_to_write(&self.path, self.mode, self.shrinks)?;
         let connection = session.connection();
         connection.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
         Ok(schema_version(connection)? != session.schema_version)
@@ -155,7 +162,7 @@ impl Session {
     }
 
     /// Creates the file if need be, and tells whether commits are asynchronous.
-    fn prepare_to_write(&mut self, path: &Path, mode: u32) -> Result<bool> {
+    fn prepare_to_write(&mut self, path: &Path, mode: u32, shrinks: bool) -> Result<bool> {
         // Rows written to a file that has lost its name would reach nobody.
         if self.connection.is_some() && self.file != file_at(path) {
             let message = "the target was deleted or replaced, and is opened anew";
@@ -175,17 +182,20 @@ impl Session {
             self.connection = Some(connect(path)?);
         }
         let connection = self.connection();
+        let is_new = schema_version(connection)? == 0;
+        if is_new && shrinks {
+            connection.execute_batch("PRAGMA auto_vacuum = FULL")?;
+        }
         // In WAL mode readers and the consumer never wait for each other. But the mode of a
         // database that is in use is its owner's choice.
-        let mode = match schema_version(connection)? {
-            0 => "PRAGMA journal_mode = WAL",
-            _ => "PRAGMA journal_mode",
+        let mode = match is_new {
+            true => "PRAGMA journal_mode = WAL",
+            false => "PRAGMA journal_mode",
         };
         let asynchronous = connection.query_one(mode, [], |row| row.get::<_, String>(0))? == "wal";
         let synchronous = if asynchronous { "NORMAL" } else { "EXTRA" };
         connection.execute_batch(&format!(
-            "PRAGMA synchronous = {synchronous}; PRAGMA cache_size = -{CACHE_KIB};
-             PRAGMA journal_size_limit = {KEPT_LOG_BYTES}"
+            "PRAGMA synchronous = {synchronous}; PRAGMA cache_size = -{CACHE_KIB}"
         ))?;
         if asynchronous {
             self.log_mover = Some(LogMover::start(path, connection)?);
@@ -212,6 +222,7 @@ impl Target for SqliteTarget {
             path: self.path.clone(),
             name: self.name.clone(),
             mode: self.mode,
+            shrinks: self.shrinks,
             stop: stop.clone(),
             session: None,
         })
@@ -335,7 +346,7 @@ impl Target for SqliteTarget {
 
     fn make_durable(&mut self) -> Result<()> {
         let session = self.session.as_mut().expect("`open` is called first");
-        if !session.prepare_to_write(&self.path, self.mode)? {
+        if !session.prepare_to_write(&self.path, self.mode, self.shrinks)? {
             return Ok(());
         }
         // A synchronous commit syncs the whole log, and so every commit before it.
