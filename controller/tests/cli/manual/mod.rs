@@ -1,5 +1,7 @@
-//! The README and the tutorials do what they show, and every link leads somewhere.
+//! The README and the tutorials do what they show, every link leads somewhere, and the
+//! code is arranged as `ARCHITECTURE.md` says.
 
+mod imports;
 mod links;
 mod reader;
 
