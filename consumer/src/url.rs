@@ -166,8 +166,8 @@ impl FromStr for SourceUrl {
         match (path_after("sqlite", url), path_after("journal", url)) {
             (Some(path), _) => Ok(Self::Sqlite(path)),
             (_, Some(dir)) => Ok(Self::Journal(dir)),
-            _ if PostgresUrl::is_one(url) => url.parse().map(Self::Postgres),
-            _ if NatsUrl::is_one(url) => url.parse().map(Self::Nats),
+            _ if PostgresUrl::is_one(url) => of_a_server(url).map(Self::Postgres),
+            _ if NatsUrl::is_one(url) => of_a_server(url).map(Self::Nats),
             _ => Err(unknown(
                 "source",
                 url,
@@ -192,8 +192,8 @@ impl FromStr for TargetUrl {
                 Err(Error::new(ErrorKind::Invalid, message).with_next_step("name a file"))
             }
             Some(path) => Ok(Self::Sqlite(path)),
-            None if PostgresUrl::is_one(url) => url.parse().map(Self::Postgres),
-            None if MysqlUrl::is_one(url) => url.parse().map(Self::Mysql),
+            None if PostgresUrl::is_one(url) => of_a_server(url).map(Self::Postgres),
+            None if MysqlUrl::is_one(url) => of_a_server(url).map(Self::Mysql),
             None => Err(unknown(
                 "target",
                 url,
@@ -231,6 +231,18 @@ fn path_after(scheme: &str, url: &str) -> Option<PathBuf> {
     let (found, rest) = url.split_once(':')?;
     let path = rest.strip_prefix("//").unwrap_or(rest);
     (found.eq_ignore_ascii_case(scheme) && !path.is_empty()).then(|| path.into())
+}
+
+/// A password that is taken for a part of the database's name would be shown with it.
+fn of_a_server<Url: FromStr<Err = Error>>(url: &str) -> Result<Url> {
+    let before_parameters = url.split('?').next().unwrap_or_default();
+    let place = before_parameters.rsplit('@').next().unwrap_or_default();
+    if place.to_ascii_lowercase().contains("password=") {
+        let message = "the URL has a password in the name of its host or database";
+        return Err(Error::new(ErrorKind::Invalid, message)
+            .with_next_step("put ? before the first parameter, and & between them"));
+    }
+    url.parse()
 }
 
 fn unknown(role: &str, url: &str, forms: &str) -> Error {

@@ -21,6 +21,7 @@ mod state;
 mod status;
 mod supervisor;
 mod text_file;
+mod usage;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -119,7 +120,7 @@ fn main() {
 // With two workers, signals are heard even while one is held up by output that nobody reads.
 #[tokio::main(worker_threads = 2)]
 async fn run_command() {
-    let Arguments { command, json } = Arguments::parse();
+    let Arguments { command, json } = Arguments::try_parse().unwrap_or_else(|it| usage::exit(it));
     let console = Console::new(json);
     console.receive_log();
     let outcome = dispatch(command, console.clone()).await;

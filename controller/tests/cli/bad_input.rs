@@ -126,6 +126,22 @@ fn a_journal_of_a_newer_format() {
 }
 
 #[test]
+fn a_url_in_the_wrong_place_whose_password_stays_out_of_the_error() {
+    for before in [
+        "",
+        "replicate sqlite:a sqlite:b",
+        "replicate sqlite:a --parallel",
+    ] {
+        let arguments = format!("{before} nosuch://me:hunter2@/db");
+        let ran = Scratch::new().tapline(arguments.trim()).exited(2);
+        assert!(
+            ran.stderr.contains("'nosuch://...'") && !ran.stderr.contains("hunter2"),
+            "{ran:?}"
+        );
+    }
+}
+
+#[test]
 fn a_url_of_no_known_kind_whose_password_stays_out_of_the_error() {
     let scratch = Scratch::shop("WAL");
     assert_source_refused(&scratch, "shop.db", &["sqlite:PATH"]);
@@ -139,6 +155,8 @@ fn a_url_of_no_known_kind_whose_password_stays_out_of_the_error() {
         "replicate sqlite:shop.db URL",
         "verify URL sqlite:shop.db",
         "journal forget sqlite:shop.db URL",
+        "replicate sqlite:shop.db mysql://localhost/db;Password=hunter2?socket=absent --once",
+        "verify postgres:///db&password=hunter2?host=/proc/self/cwd sqlite:copy.db",
     ] {
         let ran = scratch
             .tapline(&format!(
