@@ -89,7 +89,7 @@ fn of_server(reply: &ServerError) -> Error {
             worded(ErrorKind::Unavailable, message).of_a_lock(matches!(code, 1205 | 1213))
         }
         // Only a key may be quoted. The remedy is one for a load and another for a change.
-        1062 if message.ends_with("PRIMARY'") => worded(ErrorKind::RowRejected, message),
+        1062 if is_of_the_key(message) => worded(ErrorKind::RowRejected, message),
         1062 | 1586 => {
             let words = format!("a row has a duplicate{}", after(" for key "));
             rejection(&words)
@@ -111,4 +111,9 @@ fn of_server(reply: &ServerError) -> Error {
             _ => refusal(ANY_REMEDY),
         },
     }
+}
+
+/// MySQL puts the table's name before that of the index.
+fn is_of_the_key(duplicate: &str) -> bool {
+    duplicate.ends_with(" 'PRIMARY'") || duplicate.ends_with(".PRIMARY'")
 }

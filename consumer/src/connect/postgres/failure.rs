@@ -32,6 +32,7 @@ impl Failure {
             "3D000" => "create that database, or name another",
             "28000" => "check the user's name, and the server's pg_hba.conf",
             "42501" => "grant that right to the user, then run this again",
+            "53400" => "raise that limit on the server, then run this again",
             _ if self.is_of_tls() => {
                 "check that sslrootcert names the server's authority, and that the URL has the \
                  host's name as its certificate does"
@@ -68,6 +69,8 @@ pub(super) fn is_passing(failure: &Failure) -> bool {
         }),
         // A breach of protocol, such as a value that is not of its type's binary form.
         (_, "08P01") => false,
+        // A limit that is set on the server, such as temp_file_limit.
+        (_, "53400") => false,
         // A lock timeout, and a session that was idle for too long.
         (_, "55P03" | "25P03") => true,
         // The connection, a deadlock, a lack of resources, and an operator's intervention.

@@ -71,6 +71,8 @@ impl Server for MySql {
             ignores_case: false,
         },
         max_columns: 1017,
+        // MariaDB makes a key of 32, but 10.11 crashes when a statement names a row by it.
+        max_key_columns: 31,
         clustered: true,
         name_type: "VARCHAR(255) COLLATE utf8mb4_bin",
         text_type: "LONGTEXT COLLATE utf8mb4_bin",

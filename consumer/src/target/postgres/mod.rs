@@ -131,6 +131,7 @@ impl Server for Postgres {
             ignores_case: false,
         },
         max_columns: 1600,
+        max_key_columns: 32,
         clustered: false,
         name_type: "text COLLATE \"C\"",
         text_type: "text",

@@ -156,6 +156,7 @@ pub(crate) struct Dialect {
     pub name: &'static str,
     pub abilities: Abilities,
     pub max_columns: usize,
+    pub max_key_columns: usize,
     /// Whether rows are stored in their key's order, so that a stage is made with its key.
     pub clustered: bool,
     /// The type of a name that is a key. It compares byte by byte.

@@ -138,9 +138,17 @@ impl Existing {
             .without_rowid()
             .filter(lacks_rowid)
             .unwrap_or_else(|| schema.clone());
+        if let Some(fault) = key_fault::<S>(&schema) {
+            return Err(unfit_for::<S>(&schema, fault));
+        }
         self.columns_for::<S>(&schema)?;
         self.check_key::<S>(&schema).map(|()| schema)
     }
+}
+
+pub(super) fn key_fault<S: Server>(schema: &Schema) -> Option<String> {
+    let (most, count) = (S::DIALECT.max_key_columns, schema.key.len());
+    (count > most).then(|| format!("its key has {count} columns, and at most {most} are allowed"))
 }
 
 /// Whether a PostgreSQL column takes another type's send forms, and gives them back unaltered.
@@ -195,6 +203,8 @@ impl<S: Server> Session<S> {
             )
         } else if !(1..=most).contains(&count) {
             format!("it has {count} columns, and 1 to {most} are allowed")
+        } else if let Some(fault) = key_fault::<S>(schema) {
+            fault
         } else if let Some((first, twin)) =
             columns.find_map(|name| Some((seen.insert(S::fold_column(name), name)?, name)))
         {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::catalog::Record;
 use super::copy::list;
 use super::dialect::{Change, Definition, Layout, Listed, Place, Server};
-use super::fit::{Judgement, Verdict};
+use super::fit::{Judgement, Verdict, key_fault};
 use super::refit::Refit;
 use super::session::{Deferred, Session};
 use super::spelling::{self, may_merge};
@@ -280,7 +280,8 @@ impl<S: Server> Session<S> {
 
     /// A table that tapline makes does without its rowid where its declared key can stand in.
     fn own_variant(&mut self, schema: &Schema, stage: &Stage) -> Result<Schema> {
-        let Some(plain) = schema.without_rowid().filter(|plain| !plain.key.is_empty()) else {
+        let has_fit_key = |plain: &Schema| !plain.key.is_empty() && key_fault::<S>(plain).is_none();
+        let Some(plain) = schema.without_rowid().filter(has_fit_key) else {
             return Ok(schema.clone());
         };
         // The NULL that is remembered may be in a change that is still to be applied.

@@ -174,7 +174,8 @@ fn a_unique_value_that_stays_held_twice_names_its_row() {
         "CREATE TABLE t (id INTEGER PRIMARY KEY, v TEXT); INSERT INTO t VALUES (1, 'a'), (2, 'secret')",
     );
     rig.target.execute(
-        "CREATE TABLE t (id INT PRIMARY KEY, v VARCHAR(9) UNIQUE, own INT AUTO_INCREMENT UNIQUE)",
+        "CREATE TABLE t (id INT PRIMARY KEY, v VARCHAR(9), own INT AUTO_INCREMENT UNIQUE,
+            UNIQUE KEY NOT_PRIMARY (v))",
     );
     rig.once();
     rig.source
@@ -184,6 +185,23 @@ fn a_unique_value_that_stays_held_twice_names_its_row() {
     assert!(!error.to_string().contains("secret"), "{error}");
     let rows = rig.target.lines("SELECT id, v, own > 0 FROM t ORDER BY id");
     assert_eq!(rows, ["1|b|1", "2|secret|1", "3|a|1"]);
+}
+
+#[test]
+fn a_key_of_32_columns_is_refused_unless_the_rowid_can_stand_in() {
+    let key = Vec::from_iter((0..32).map(|at| format!("k{at}"))).join(", ");
+    let (columns, values) = (key.replace(',', " INT,"), ["1"; 32].join(", "));
+    let create = |table| format!("CREATE TABLE {table} ({columns} INT, v, PRIMARY KEY ({key}))");
+    let rig = rig(&format!(
+        "{}; INSERT INTO t VALUES ({values}, 0)",
+        create("t")
+    ));
+    rig.once();
+    rig.source.commit("UPDATE t SET v = 5");
+    rig.catch_up();
+    assert_eq!(rig.target.lines("SELECT rowid, v FROM t"), ["1|5"]);
+    rig.source.migrate(&(create("u") + " WITHOUT ROWID"));
+    rig.fails(&[Mismatch], &["\"u\"", "at most 31"]);
 }
 
 #[test]

@@ -18,6 +18,17 @@ fn loaded() -> Rig {
 }
 
 #[test]
+fn a_limit_that_is_set_on_the_server_is_not_waited_for() {
+    let rows = format!("INSERT INTO t SELECT i, 'a' FROM {}", numbers(60_000));
+    let rig = Rig::new(Postgres, &format!("{T}; {rows}"));
+    let set = format!("ALTER DATABASE \"{}\" SET", rig.target.database().name());
+    (rig.target).execute(&format!(
+        "{set} temp_file_limit = 0; {set} maintenance_work_mem = 1024"
+    ));
+    rig.fails(&[Final], &["temp_file_limit"]);
+}
+
+#[test]
 fn a_table_that_takes_the_name_is_not_written_to() {
     let rig = loaded();
     let mut running = rig.follow();
