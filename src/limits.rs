@@ -10,6 +10,9 @@ pub const MAX_IMAGE: usize = 1 << 30;
 pub const MAX_COLUMNS: usize = 32_767;
 /// Table definitions in a journal, earlier versions of a table included.
 pub const MAX_TABLES: u64 = 1 << 20;
+/// Files of one partitioned table. Each lists all, so each new one defines all anew.
+/// An expanded file of Adabas has 128 at most.
+pub const MAX_PARTITIONS: usize = 256;
 /// Bytes in one stored definition, with its FDT and DDM.
 pub const MAX_DEFINITION: usize = 16 << 20;
 /// Bytes in the name of a table or column, in an origin and in a user.

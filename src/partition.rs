@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use crate::error::fail;
+use crate::limits::MAX_PARTITIONS;
 use crate::{Journal, Result, Table, cited};
 
 const PRIMARY: &str = "partition.primary";
@@ -73,6 +74,14 @@ impl Table {
         })
     }
 
+    fn as_partition(&self, is_remote: bool) -> Partition {
+        Partition {
+            number: self.number,
+            name: self.name.clone(),
+            is_remote,
+        }
+    }
+
     fn among(&self, primary: Option<u32>, partitions: &[Partition]) -> Self {
         let mut table = self.clone();
         (table.attributes).retain(|(key, _)| !key.starts_with("partition."));
@@ -99,6 +108,9 @@ impl Journal {
         if is_remote && primary.is_none_or(|primary| primary == number) {
             fail!(Invalid, "only a secondary partition can be remote");
         }
+        if self.is_in_place(table, primary, is_remote)? {
+            return Ok(());
+        }
         // One that cannot be read is replaced.
         let current = self.core.current_definition(number).ok().flatten();
         let current = current.and_then(|it| self.core.load_definition(it.id).ok());
@@ -119,8 +131,34 @@ impl Journal {
             Some(primary) => self.join(table, primary, is_remote)?,
             None => self.define(table)?,
         }
-        let partitions = listed(&left);
-        (left.iter()).try_for_each(|member| self.define(&member.among(former, &partitions)))
+        self.define_members(&left, former, &listed(&left))
+    }
+
+    /// Whether it is defined so already. A primary is not taken at its word: defining it brings
+    /// all members into line, which a crash may have kept from hearing of a change.
+    fn is_in_place(&self, table: &Table, primary: Option<u32>, is_remote: bool) -> Result<bool> {
+        let Some(number) = primary else {
+            return self.is_current(table);
+        };
+        let head = (number != table.number).then(|| self.table(number).ok().flatten());
+        let Some(head) = head.flatten().filter(|it| it.primary() == primary) else {
+            return Ok(false);
+        };
+        let partitions = Vec::from_iter(head.partitions());
+        Ok(partitions.contains(&table.as_partition(is_remote))
+            && table.is_laid_out_as(&head)
+            && self.is_current(&table.among(primary, &partitions))?)
+    }
+
+    fn define_members(
+        &self,
+        members: &[Arc<Table>],
+        primary: Option<u32>,
+        partitions: &[Partition],
+    ) -> Result<()> {
+        self.define_all(&Vec::from_iter(
+            members.iter().map(|it| it.among(primary, partitions)),
+        ))
     }
 
     fn join(&self, table: &Table, primary: u32, is_remote: bool) -> Result<()> {
@@ -147,16 +185,19 @@ impl Journal {
             }
             _ => {}
         }
+        if members.len() >= MAX_PARTITIONS {
+            fail!(
+                Limit,
+                "table {primary} has {MAX_PARTITIONS} partitions, the most that it can: define \
+                 {name:?} under another primary, or as a table of its own"
+            );
+        }
         let mut partitions = listed(&members);
-        partitions.push(Partition {
-            number,
-            name: name.clone(),
-            is_remote,
-        });
+        partitions.push(table.as_partition(is_remote));
         partitions.sort();
+        self.define(&table.among(Some(primary), &partitions))?;
         // The others follow, and with them a reload that can see this one's records.
-        let mut all = [table].into_iter().chain(members.iter().map(|it| &**it));
-        all.try_for_each(|member| self.define(&member.among(Some(primary), &partitions)))
+        self.define_members(&members, Some(primary), &partitions)
     }
 
     fn members_beside(&self, number: u32, primary: u32) -> Result<Vec<Arc<Table>>> {

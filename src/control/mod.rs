@@ -100,7 +100,7 @@ pub struct Rare {
     pub last_handle: AtomicU64,
     /// Grows whenever a table's current definition changes.
     pub catalog_version: AtomicU64,
-    /// Definitions whose name may not be on disk yet.
+    /// How many have stored definitions whose names may not be on disk yet.
     pub definitions_unsynced: AtomicU64,
     pub segment_bytes: Word,
     pub segment_opened_micros: Word,

@@ -79,13 +79,12 @@ pub unsafe extern "C" fn tapline_define_table(
             let columns = std::slice::from_raw_parts(columns, count)
                 .iter()
                 .map(column);
-            let definition = writer.journal().store(&Table {
+            writer.define_table(&Table {
                 number: table,
                 name: text(name, "name")?.into(),
                 layout: Layout::Typed(columns.collect::<Result<_>>()?),
                 attributes: Vec::new(),
-            })?;
-            writer.define(definition)
+            })
         })
     }
 }

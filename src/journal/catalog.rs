@@ -3,8 +3,8 @@
 //! Each is a file that never changes, named by an id that comes from its content. A second name
 //! for the file, after the table's number, marks the current one.
 
-use std::fs;
-use std::io::Write;
+use std::fs::{self, File};
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -20,6 +20,11 @@ const CURRENT: &str = "current";
 /// So many definitions are written at once, each through a descriptor of its own.
 const BATCH: usize = 16;
 
+/// Whether its holder has stored definitions whose names may not be on disk. No frame may name
+/// them before [`Core::sync_definitions`], and any other handle that finds one syncs for itself.
+#[derive(Default)]
+pub struct Unsynced(bool);
+
 impl Journal {
     /// Puts a definition on disk, unless it is there.
     pub fn store(&self, table: &Table) -> Result<Definition> {
@@ -31,44 +36,67 @@ impl Journal {
     pub fn store_all(&self, tables: &[Table]) -> Result<Vec<Definition>> {
         let (core, mut definitions) = (&self.core, Vec::new());
         core.check_process()?;
-        for batch in tables.chunks(BATCH) {
-            let stored = batch
-                .iter()
-                .map(Table::to_bytes)
-                .collect::<Result<Vec<_>>>()?;
-            let files = stored
-                .iter()
-                .map(|bytes| (core.definition_path(first_id(bytes)), &bytes[..]));
-            let new = Vec::from_iter(files.filter(|(path, _)| !path.exists()));
-            if !new.is_empty() {
-                core.write_definitions(&new)?;
+        core.with_one_sync(|unsynced| {
+            for batch in tables.chunks(BATCH) {
+                let stored = batch
+                    .iter()
+                    .map(Table::to_bytes)
+                    .collect::<Result<Vec<_>>>()?;
+                let files = stored
+                    .iter()
+                    .map(|bytes| (core.definition_path(first_id(bytes)), &bytes[..]));
+                let new = Vec::from_iter(files.filter(|(path, _)| !path.exists()));
+                if !new.is_empty() {
+                    core.write_definitions(&new, unsynced)?;
+                }
+                for (table, bytes) in batch.iter().zip(&stored) {
+                    definitions.push(table.definition(core.store_unsynced(bytes, unsynced)?));
+                }
             }
-            for (table, bytes) in batch.iter().zip(&stored) {
-                definitions.push(table.definition(core.store(bytes)?));
-            }
-        }
-        Ok(definitions)
+            Ok(definitions)
+        })
     }
 
     /// Makes a definition current in a transaction of its own, unless it is.
     pub fn define(&self, table: &Table) -> Result<()> {
-        let definition = self.store(table)?;
-        // One that cannot be read is replaced.
-        let current = self.core.current_definition(table.number).ok().flatten();
-        if current == Some(definition) {
+        match self.is_current(table)? {
+            true => Ok(()),
+            false => self.define_all(std::slice::from_ref(table)),
+        }
+    }
+
+    /// Makes those definitions current that are not, in one transaction.
+    pub(crate) fn define_all(&self, tables: &[Table]) -> Result<()> {
+        let mut changed = Vec::new();
+        for (table, definition) in tables.iter().zip(self.store_all(tables)?) {
+            // One that cannot be read is replaced.
+            let current = self.core.current_definition(table.number).ok().flatten();
+            if current != Some(definition) {
+                changed.push((table, definition, current));
+            }
+        }
+        if changed.is_empty() {
             return Ok(());
         }
         let mut writer = self.writer()?;
-        writer.define(definition)?;
-        // With another encoding, say, the same records give other rows in the same columns.
-        if let Some(old) = current.and_then(|old| self.core.load_definition(old.id).ok())
-            && matches!(table.layout, Layout::Fdt { .. })
-            && old.attributes != table.attributes
-            && self.takes_orders()?
-        {
-            writer.reload(definition)?;
+        for (table, definition, current) in changed {
+            writer.define(definition)?;
+            // With another encoding, say, the same records give other rows in the same columns.
+            if let Some(old) = current.and_then(|old| self.core.load_definition(old.id).ok())
+                && matches!(table.layout, Layout::Fdt { .. })
+                && old.attributes != table.attributes
+                && self.takes_orders()?
+            {
+                writer.reload(definition)?;
+            }
         }
         writer.et(0)
+    }
+
+    /// The quick answer for a host that defines its tables again. False says nothing.
+    pub(crate) fn is_current(&self, table: &Table) -> Result<bool> {
+        self.core.check_process()?;
+        Ok(self.core.as_current(table, &table.to_bytes()?).is_some())
     }
 
     /// The current definition of one table.
@@ -95,6 +123,13 @@ impl Journal {
 
 fn first_id(stored: &[u8]) -> u32 {
     u32::from_le_bytes(*stored.last_chunk().expect("it ends in a checksum"))
+}
+
+/// Whether a file is these bytes, in three system calls. Whatever else it is, `read` can tell.
+fn holds(path: &Path, bytes: &[u8]) -> bool {
+    let mut found = vec![0; bytes.len() + 1];
+    let count = File::open(path).and_then(|mut file| file.read(&mut found));
+    count.is_ok_and(|count| found[..count] == *bytes)
 }
 
 fn read(path: &Path) -> Result<Option<(Table, Vec<u8>)>> {
@@ -143,32 +178,80 @@ impl Core {
         self.sync_names(&folder)
     }
 
-    /// The id is the stored form's checksum, or the next that no other definition has.
-    fn store(&self, bytes: &[u8]) -> Result<u32> {
-        let unsynced = &self.control.live.rare.definitions_unsynced;
-        let mut id = first_id(bytes);
-        loop {
-            let path = self.definition_path(id);
-            match if_found(fs::read(&path)).during("read", &path)? {
-                None => self.write_definitions(&[(path, bytes)])?,
-                Some(stored) if stored != bytes && Table::from_bytes(&stored).is_none() => {
-                    if_found(fs::remove_file(&path)).during("replace", &path)?;
-                }
-                Some(stored) if stored != bytes => id = id.wrapping_add(1),
-                // Its writer may have died before the sync.
-                Some(_) if unsynced.load(SeqCst) > 0 => {
-                    return self.sync_names(&self.catalog()).map(|()| id);
-                }
-                Some(_) => return Ok(id),
-            }
+    /// The table's definition, if that is its current one and whole under both of its names.
+    fn as_current(&self, table: &Table, bytes: &[u8]) -> Option<Definition> {
+        let (number, definition) = (table.number, table.definition(first_id(bytes)));
+        let on_disk = || Ok(holds(&self.current_path(number), bytes).then_some(definition));
+        let is_current = holds(&self.definition_path(definition.id), bytes)
+            && self.control.live.rare.definitions_unsynced.load(SeqCst) == 0
+            && (self.known.get(number, || self.catalog_version(), on_disk))
+                .is_ok_and(|current| current == Some(definition));
+        is_current.then_some(definition)
+    }
+
+    /// Stores a definition that a transaction is about to make current.
+    pub fn store_to_define(&self, table: &Table, unsynced: &mut Unsynced) -> Result<Definition> {
+        self.check_process()?;
+        let bytes = table.to_bytes()?;
+        match self.as_current(table, &bytes) {
+            Some(definition) => Ok(definition),
+            None => Ok(table.definition(self.store_unsynced(&bytes, unsynced)?)),
         }
     }
 
-    fn write_definitions(&self, files: &[(PathBuf, &[u8])]) -> Result<()> {
-        let (count, unsynced) = (
-            &self.control.lasting.definitions,
-            &self.control.live.rare.definitions_unsynced,
-        );
+    fn store(&self, bytes: &[u8]) -> Result<u32> {
+        self.with_one_sync(|unsynced| self.store_unsynced(bytes, unsynced))
+    }
+
+    fn with_one_sync<T>(&self, store: impl FnOnce(&mut Unsynced) -> Result<T>) -> Result<T> {
+        let mut unsynced = Unsynced::default();
+        let stored = store(&mut unsynced);
+        let synced = self.sync_definitions(&mut unsynced);
+        stored.and_then(|stored| synced.map(|()| stored))
+    }
+
+    pub fn sync_definitions(&self, unsynced: &mut Unsynced) -> Result<()> {
+        if unsynced.0 {
+            self.sync_names(&self.catalog())?;
+            unsynced.0 = false;
+            (self.control.live.rare.definitions_unsynced).fetch_sub(1, SeqCst);
+        }
+        Ok(())
+    }
+
+    fn owe_sync(&self, unsynced: &mut Unsynced) {
+        if !std::mem::replace(&mut unsynced.0, true) {
+            (self.control.live.rare.definitions_unsynced).fetch_add(1, SeqCst);
+        }
+    }
+
+    /// The id is the stored form's checksum, or the next that no other definition has.
+    fn store_unsynced(&self, bytes: &[u8], unsynced: &mut Unsynced) -> Result<u32> {
+        let mut id = first_id(bytes);
+        loop {
+            let path = self.definition_path(id);
+            if holds(&path, bytes) {
+                break;
+            }
+            match if_found(fs::read(&path)).during("read", &path)? {
+                None => self.write_definitions(&[(path, bytes)], unsynced)?,
+                Some(stored) if stored == bytes => break,
+                Some(stored) if Table::from_bytes(&stored).is_none() => {
+                    if_found(fs::remove_file(&path)).during("replace", &path)?;
+                }
+                Some(_) => id = id.wrapping_add(1),
+            }
+        }
+        // Whoever wrote it may have yet to sync its name, or have died before that.
+        if self.control.live.rare.definitions_unsynced.load(SeqCst) > 0 {
+            self.owe_sync(unsynced);
+        }
+        Ok(id)
+    }
+
+    /// A file's content is on disk before it has its name.
+    fn write_definitions(&self, files: &[(PathBuf, &[u8])], unsynced: &mut Unsynced) -> Result<()> {
+        let count = &self.control.lasting.definitions;
         if count.get().saturating_add(files.len() as u64) > MAX_TABLES {
             fail!(Limit, "the journal has {MAX_TABLES} table definitions");
         }
@@ -184,12 +267,10 @@ impl Core {
         for (draft, path) in &drafts {
             draft.file.sync_all().during("write", path)?;
         }
-        unsynced.fetch_add(1, SeqCst);
+        self.owe_sync(unsynced);
         for (draft, path) in &drafts {
             count.0.fetch_add(draft.publish(path)?.into(), Relaxed);
         }
-        self.sync_names(&self.catalog())?;
-        unsynced.fetch_sub(1, SeqCst);
         Ok(())
     }
 
@@ -224,14 +305,17 @@ impl Core {
     pub fn make_current(&self, definitions: &[Definition]) -> Result<()> {
         self.folder.verify()?;
         for definition in definitions {
-            let draft = draft_path(&self.folder.path, self.handle)?;
+            let stored = self.definition_path(definition.id);
             let path = self.current_path(definition.number);
-            // A link under a draft's name, since only a rename replaces a name in one step.
-            let renamed = fs::hard_link(self.definition_path(definition.id), &draft)
-                .and_then(|()| fs::rename(&draft, &path));
-            // It is left if that failed, or if both were names of one file.
-            let _ = fs::remove_file(&draft);
-            renamed.during("write", &path)?;
+            if fs::hard_link(&stored, &path).is_err() {
+                // A link under a draft's name, since only a rename replaces a name in one step.
+                let draft = draft_path(&self.folder.path, self.handle)?;
+                let renamed =
+                    fs::hard_link(stored, &draft).and_then(|()| fs::rename(&draft, &path));
+                // It is left if that failed, or if both were names of one file.
+                let _ = fs::remove_file(&draft);
+                renamed.during("write", &path)?;
+            }
             self.control.live.rare.catalog_version.fetch_add(1, SeqCst);
         }
         self.sync_names(&self.catalog())

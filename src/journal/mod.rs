@@ -2,7 +2,7 @@
 
 pub(crate) mod append;
 pub(crate) mod capture;
-mod catalog;
+pub(crate) mod catalog;
 pub(crate) mod change;
 pub(crate) mod consumers;
 pub(crate) mod cursor;

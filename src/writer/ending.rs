@@ -31,6 +31,7 @@ impl Writer {
         crash_point("preparing");
         let (len, frame_len) = (self.buffer.len(), self.buffer.frame.len());
         let core = &*self.journal.core;
+        self.tables.sync_definitions(core)?;
         self.tables.withdraw_replaced(core)?;
         let durable = self.sync_pieces_if_durable()?;
         let vouched = durable || previous_token != 0 || core.has_resumed.load(Relaxed);
@@ -102,6 +103,7 @@ impl Writer {
             _ if self.is_empty() && token == 0 => {}
             _ => {
                 self.stage = Stage::Ending;
+                self.tables.sync_definitions(&self.journal.core)?;
                 let durable = self.sync_pieces_if_durable()?;
                 let end = self.append_commit(token, durable)?;
                 if durable {
@@ -260,7 +262,7 @@ impl Writer {
     fn reset(&mut self) {
         self.buffer.clear(&self.journal.core);
         self.savepoints.clear();
-        self.tables.reset();
+        self.tables.reset(&self.journal.core);
         self.stage = Stage::Open;
         (self.prepared, self.prepared_len, self.is_two_phase) = (None, None, false);
     }

@@ -7,8 +7,9 @@ use super::Writer;
 use crate::error::fail;
 use crate::journal::Core;
 use crate::journal::capture::Uncaptured;
+use crate::journal::catalog::Unsynced;
 use crate::sys::os::Uncancellable;
-use crate::{Definition, Result};
+use crate::{Definition, Result, Table};
 
 const RECENT: usize = 16;
 
@@ -19,6 +20,7 @@ pub struct Tables {
     own: BTreeMap<u32, Definition>,
     /// Current definitions that a prepare has withdrawn.
     replaced: Vec<Definition>,
+    unsynced: Unsynced,
     recent: [Option<Definition>; RECENT],
     recent_version: u64,
     uncaptured: Option<Arc<Uncaptured>>,
@@ -45,6 +47,12 @@ impl Writer {
             }
         }
         tables.look_up(core, number)
+    }
+
+    /// Stores a definition and makes it current. All of a transaction's share one sync of their folder.
+    pub(crate) fn define_table(&mut self, table: &Table) -> Result<()> {
+        let definition = (self.journal.core).store_to_define(table, &mut self.tables.unsynced)?;
+        self.define(definition)
     }
 
     /// A scan that followed the return of capture cannot have shown what this transaction did
@@ -115,7 +123,11 @@ impl Tables {
         }
         let found = match self.own.get(&number) {
             Some(own) => Some(*own),
-            None => core.current_definition(number)?,
+            None => {
+                // Or every look-up until the transaction ends would sync in its stead.
+                self.sync_definitions(core)?;
+                core.current_definition(number)?
+            }
         };
         if found.is_none() {
             fail!(
@@ -136,6 +148,11 @@ impl Tables {
         self.defined.push(definition);
         self.own.insert(definition.number, definition);
         self.recent = Default::default();
+    }
+
+    /// Comes before any frame that may name what the transaction has defined.
+    pub fn sync_definitions(&mut self, core: &Core) -> Result<()> {
+        core.sync_definitions(&mut self.unsynced)
     }
 
     pub fn keep_defined(&mut self, count: usize) {
@@ -193,7 +210,9 @@ impl Tables {
         }
     }
 
-    pub fn reset(&mut self) {
+    pub fn reset(&mut self, core: &Core) {
+        // Until then, whoever stores a definition has to sync for this writer.
+        (self.sync_definitions(core)).unwrap_or_else(|error| log::warn!("{error}"));
         self.keep_defined(0);
         self.replaced.clear();
         if std::mem::take(&mut self.has_skipped) {

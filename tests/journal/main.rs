@@ -2,6 +2,7 @@
 
 mod concurrency;
 mod damage;
+mod defining;
 mod disk;
 mod doubt;
 mod forge;
