@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_int, c_void};
 
 use super::argument::{null, optional_bytes, optional_text, text};
-use super::writer::{change, tapline_writer};
+use super::writer::{change, tapline_writer, unless_uncaptured};
 use crate::error::fail;
 use crate::limits::{MAX_COLUMNS, check_image};
 use crate::sys::os::Uncancellable;
@@ -97,12 +97,14 @@ pub unsafe extern "C" fn tapline_insert_row(
     after: *const tapline_value,
     count: usize,
 ) -> c_int {
-    // SAFETY: Each pointer is NULL or valid.
-    unsafe {
-        change(writer, |handle| {
-            record(handle, Operation::Insert, table, None, Some(after), count)
-        })
-    }
+    unless_uncaptured!(|writer, table, after: *const tapline_value, count: usize| {
+        // SAFETY: Each pointer is NULL or valid.
+        unsafe {
+            change(writer, |handle| {
+                record(handle, Operation::Insert, table, None, Some(after), count)
+            })
+        }
+    })
 }
 
 /// `before` may be NULL if the table has a key, and the key is in `after` and has not changed.
@@ -114,13 +116,19 @@ pub unsafe extern "C" fn tapline_update_row(
     after: *const tapline_value,
     count: usize,
 ) -> c_int {
-    let before = Some(before).filter(|before| !before.is_null());
-    // SAFETY: Each pointer is NULL or valid.
-    unsafe {
-        change(writer, |handle| {
-            record(handle, Operation::Update, table, before, Some(after), count)
-        })
-    }
+    unless_uncaptured!(|writer,
+                        table,
+                        before: *const tapline_value,
+                        after: *const tapline_value,
+                        count: usize| {
+        let before = Some(before).filter(|before| !before.is_null());
+        // SAFETY: Each pointer is NULL or valid.
+        unsafe {
+            change(writer, |handle| {
+                record(handle, Operation::Update, table, before, Some(after), count)
+            })
+        }
+    })
 }
 
 /// `before` must hold the key, or every value if the table has none.
@@ -131,12 +139,16 @@ pub unsafe extern "C" fn tapline_delete_row(
     before: *const tapline_value,
     count: usize,
 ) -> c_int {
-    // SAFETY: Each pointer is NULL or valid.
-    unsafe {
-        change(writer, |handle| {
-            record(handle, Operation::Delete, table, Some(before), None, count)
-        })
-    }
+    unless_uncaptured!(
+        |writer, table, before: *const tapline_value, count: usize| {
+            // SAFETY: Each pointer is NULL or valid.
+            unsafe {
+                change(writer, |handle| {
+                    record(handle, Operation::Delete, table, Some(before), None, count)
+                })
+            }
+        }
+    )
 }
 
 /// Each row that is given is NULL or has `count` values.

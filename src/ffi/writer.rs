@@ -56,6 +56,33 @@ pub(super) unsafe fn change(
     }
 }
 
+/// # Safety
+/// As for [`with_writer`].
+#[inline(always)]
+pub(super) unsafe fn passes_over(pointer: *mut tapline_writer, table: u32) -> bool {
+    // SAFETY: As required above.
+    unsafe { pointer.as_mut() }.is_some_and(|it| it.writer.passes_over(table) && !it.has_panicked)
+}
+
+/// The body of an export that records a change. It jumps to a function with the same arguments,
+/// so that a change to an uncaptured table returns before any register has been saved.
+macro_rules! unless_uncaptured {
+    (|$writer:ident, $table:ident, $($name:ident: $type:ty),+| $record:expr) => {{
+        #[inline(never)]
+        unsafe extern "C" fn if_captured($writer: *mut tapline_writer, $table: u32, $($name: $type),+) -> c_int {
+            $record
+        }
+        // SAFETY: Each pointer is NULL or valid.
+        unsafe {
+            match $crate::ffi::writer::passes_over($writer, $table) {
+                true => $crate::ffi::status::TAPLINE_OK,
+                false => if_captured($writer, $table, $($name),+),
+            }
+        }
+    }};
+}
+pub(super) use unless_uncaptured;
+
 #[inline(always)]
 fn raw_table(writer: &mut Writer, table: u32) -> Result<Option<Definition>> {
     let definition = writer.definition(table)?;
@@ -159,15 +186,19 @@ pub unsafe extern "C" fn tapline_insert(
     after: *const c_void,
     after_len: usize,
 ) -> c_int {
-    // SAFETY: Each pointer is NULL or valid.
-    unsafe {
-        change(writer, |tapline_writer { writer, .. }| {
-            let Some(table) = raw_table(writer, table)? else {
-                return Ok(());
-            };
-            writer.insert(table, isn, bytes(after, after_len, "after")?)
-        })
-    }
+    unless_uncaptured!(
+        |writer, table, isn: u64, after: *const c_void, after_len: usize| {
+            // SAFETY: Each pointer is NULL or valid.
+            unsafe {
+                change(writer, |tapline_writer { writer, .. }| {
+                    let Some(table) = raw_table(writer, table)? else {
+                        return Ok(());
+                    };
+                    writer.insert(table, isn, bytes(after, after_len, "after")?)
+                })
+            }
+        }
+    )
 }
 
 /// Records a record's new content, whole. `before` may be NULL, with a length of 0.
@@ -181,16 +212,24 @@ pub unsafe extern "C" fn tapline_update(
     after: *const c_void,
     after_len: usize,
 ) -> c_int {
-    // SAFETY: Each pointer is NULL or valid.
-    unsafe {
-        change(writer, |tapline_writer { writer, .. }| {
-            let Some(table) = raw_table(writer, table)? else {
-                return Ok(());
-            };
-            let before = optional_bytes(before, before_len, "before")?;
-            writer.update(table, isn, before, bytes(after, after_len, "after")?)
-        })
-    }
+    unless_uncaptured!(|writer,
+                        table,
+                        isn: u64,
+                        before: *const c_void,
+                        before_len: usize,
+                        after: *const c_void,
+                        after_len: usize| {
+        // SAFETY: Each pointer is NULL or valid.
+        unsafe {
+            change(writer, |tapline_writer { writer, .. }| {
+                let Some(table) = raw_table(writer, table)? else {
+                    return Ok(());
+                };
+                let before = optional_bytes(before, before_len, "before")?;
+                writer.update(table, isn, before, bytes(after, after_len, "after")?)
+            })
+        }
+    })
 }
 
 /// Records a deletion. `before` may be NULL, with a length of 0.
@@ -202,15 +241,19 @@ pub unsafe extern "C" fn tapline_delete(
     before: *const c_void,
     before_len: usize,
 ) -> c_int {
-    // SAFETY: Each pointer is NULL or valid.
-    unsafe {
-        change(writer, |tapline_writer { writer, .. }| {
-            let Some(table) = raw_table(writer, table)? else {
-                return Ok(());
-            };
-            writer.delete(table, isn, optional_bytes(before, before_len, "before")?)
-        })
-    }
+    unless_uncaptured!(
+        |writer, table, isn: u64, before: *const c_void, before_len: usize| {
+            // SAFETY: Each pointer is NULL or valid.
+            unsafe {
+                change(writer, |tapline_writer { writer, .. }| {
+                    let Some(table) = raw_table(writer, table)? else {
+                        return Ok(());
+                    };
+                    writer.delete(table, isn, optional_bytes(before, before_len, "before")?)
+                })
+            }
+        }
+    )
 }
 
 /// Records that a table, raw or typed, has been emptied.

@@ -45,10 +45,12 @@ impl Uncaptured {
 
     #[inline(always)]
     pub fn contains(&self, number: u32) -> bool {
-        match self.bitmap.get(number as usize / 64) {
-            Some(word) => word >> (number % 64) & 1 != 0,
-            None => number >= DENSE_NUMBERS && self.contains_sparse(number),
-        }
+        self.is_in_bitmap(number) || number >= DENSE_NUMBERS && self.contains_sparse(number)
+    }
+
+    #[inline(always)]
+    pub fn is_in_bitmap(&self, number: u32) -> bool {
+        (self.bitmap.get(number as usize / 64)).is_some_and(|word| word >> (number % 64) & 1 != 0)
     }
 
     #[cold]

@@ -94,8 +94,13 @@ pub(crate) struct Core {
 
 impl Core {
     #[inline]
+    pub fn is_inherited(&self) -> bool {
+        self.birth.is_inherited()
+    }
+
+    #[inline]
     pub fn check_process(&self) -> Result<()> {
-        if self.birth.is_inherited() {
+        if self.is_inherited() {
             fail!(
                 Forked,
                 "this handle belongs to the parent process: open the journal again"

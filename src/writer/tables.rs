@@ -24,6 +24,8 @@ pub struct Tables {
     recent: [Option<Definition>; RECENT],
     recent_version: u64,
     uncaptured: Option<Arc<Uncaptured>>,
+    /// `uncaptured` holds some table.
+    skips_any: bool,
     /// The open transaction has passed over a change to an uncaptured table.
     pub has_skipped: bool,
     /// Tables whose capture was turned on after that.
@@ -31,6 +33,20 @@ pub struct Tables {
 }
 
 impl Writer {
+    /// Passes over a change if it can tell, without any call, that the table is not captured.
+    #[inline(always)]
+    pub(crate) fn passes_over(&mut self, number: u32) -> bool {
+        let (core, tables) = (&self.journal.core, &mut self.tables);
+        let passes = tables.skips_any
+            && (tables.uncaptured.as_ref()).is_some_and(|it| it.is_in_bitmap(number))
+            && !core.is_inherited()
+            && tables.recent_version == core.catalog_version();
+        if passes {
+            tables.has_skipped = true;
+        }
+        passes
+    }
+
     /// The table's definition in this transaction, or `None` if the change is to be passed over.
     #[inline(always)]
     pub(crate) fn definition(&mut self, number: u32) -> Result<Option<Definition>> {
@@ -100,6 +116,7 @@ impl Tables {
             self.resumed.extend(before.numbers.difference(&now.numbers));
         }
         (self.recent, self.recent_version) = (Default::default(), now.version);
+        self.skips_any = !now.numbers.is_empty();
         self.uncaptured = Some(now);
         Ok(())
     }
