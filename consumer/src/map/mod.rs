@@ -112,8 +112,15 @@ impl Mapper {
             })
         })?;
         for rules in rules {
-            let is_it = |name: &String| rules.is_for(name) && selection.includes(name);
-            if names.iter().any(is_it) || self.is_for_a_child(rules, tables)? {
+            let is_it = |name: &&String| rules.is_for(name) && selection.includes(name);
+            let mapped = Vec::from_iter(names.iter().filter(is_it));
+            crate::selection::refuse_twins(&rules.given.table, mapped.iter().copied()).map_err(
+                |twins| {
+                    let next_step = twins.next_step().unwrap_or_default();
+                    rules.fault("table", None, &twins).with_next_step(next_step)
+                },
+            )?;
+            if !mapped.is_empty() || self.is_for_a_child(rules, tables)? {
                 continue;
             }
             return Err(match names.iter().any(|name| rules.is_for(name)) {

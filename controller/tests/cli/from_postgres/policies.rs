@@ -70,3 +70,30 @@ fn values_pass_exactly_into_change_tables_queues_and_what_is_overridden() {
     assert_eq!(restored, ["{glad,calm}|theirs"]);
     controller.stop();
 }
+
+#[test]
+fn a_name_that_fits_two_tables_is_refused_until_it_is_quoted() {
+    let pair = Pair::new(
+        Kind::Postgres,
+        r#"CREATE TABLE users (id int PRIMARY KEY, card text); INSERT INTO users VALUES (1, 'a');
+           CREATE TABLE "Users" (LIKE users INCLUDING ALL); INSERT INTO "Users" VALUES (2, 'b')"#,
+    );
+    let words = ["may mean", "\"Users\"", "double quotes"];
+    pair.try_once("--tables users").refused(&words);
+    pair.try_once("--tables '\"Users\"'").succeeded();
+    assert!(pair.target().session().try_lines("TABLE users").is_err());
+
+    let (source, target) = (pair.source.url(), pair.target_url());
+    let config = |table: &str| {
+        format!(
+            "sources.s.url = {source:?}\ntargets.t.url = {target:?}
+             requests.all = {{ source = 's', targets = ['t'], table.{table}.exclude = ['card'] }}"
+        )
+    };
+    std::fs::write(pair.scratch.path("tapline.toml"), config("users")).unwrap();
+    pair.scratch.tapline("validate").refused(&words);
+    let mut controller = Controller::start(&pair.scratch, &config("'\"users\"'"));
+    controller.wait_for_request("all", "Replicating");
+    let rows = |table| pair.target().session().lines(&format!("TABLE {table}"));
+    assert_eq!([rows("users"), rows("\"Users\"")], [["1"], ["2|b"]]);
+}
