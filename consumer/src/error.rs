@@ -82,6 +82,7 @@ struct Details {
     message: String,
     next_step: Option<String>,
     is_of_a_lock: bool,
+    is_of_many_tables: bool,
     stage: Option<Stage>,
     setting: Option<Setting>,
     table: Option<String>,
@@ -96,6 +97,7 @@ impl Error {
             message: message.into(),
             next_step: None,
             is_of_a_lock: false,
+            is_of_many_tables: false,
             stage: None,
             setting: None,
             table: None,
@@ -117,6 +119,16 @@ impl Error {
 
     pub(crate) fn is_of_a_lock(&self) -> bool {
         self.0.is_of_a_lock
+    }
+
+    /// Says that a commit of fewer tables may pass.
+    pub(crate) fn of_many_tables(mut self) -> Self {
+        self.0.is_of_many_tables = true;
+        self
+    }
+
+    pub(crate) fn is_of_many_tables(&self) -> bool {
+        self.0.is_of_many_tables
     }
 
     pub(crate) fn of_stage(mut self, stage: Stage) -> Self {

@@ -41,6 +41,8 @@ pub(crate) struct Outbox {
     planner: Planner,
     /// Whether each transaction is a batch of its own.
     by_transaction: bool,
+    /// A batch is sent once it changes so many tables.
+    pub most_tables: usize,
     /// How many of the batch's changes have been planned.
     planned: usize,
     /// The last state that may be committed, and how many of the batch's changes lead to it.
@@ -87,6 +89,7 @@ pub(crate) fn channel(session: &Session, care: Care, has_triggers: bool) -> (Out
         batch: Batch::default(),
         planner,
         by_transaction: care >= Care::ByTransaction,
+        most_tables: usize::MAX,
         planned: 0,
         boundary: None,
         boundaries: 0,
@@ -169,6 +172,7 @@ impl Outbox {
         if self.batch.changes.size_bytes() * self.divisor >= self.factor * BATCH_BYTES
             || self.batch.changes.entries.len() * self.divisor >= self.factor * BATCH_CHANGES
             || self.boundaries >= MAX_BATCH_TRANSACTIONS
+            || self.counter.tables() >= self.most_tables
         {
             self.divisor = self.least_divisor.max(self.divisor / 2);
             self.send();

@@ -211,6 +211,8 @@ struct Memory {
     certainty: Certainty,
     /// Something has failed at or before this position, and its cause is being narrowed down.
     care: Option<(Care, Position)>,
+    /// How many tables a commit may change, once the target has had no room for their locks.
+    most_tables: Option<usize>,
     /// What the requests' policies make of that failure.
     verdict: Option<crate::collision::Verdict>,
     /// How far the last session had got when it ended, and whether its loaders were at work.

@@ -13,6 +13,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// The same reason to wait is reported at most this often.
 const REPORT_INTERVAL: Duration = Duration::from_secs(60);
+/// How many tables a commit may change, after each time that the target had no room for the locks.
+const TABLES_IN_A_COMMIT: [usize; 4] = [1024, 256, 64, 16];
 
 impl Consumer {
     pub(super) fn run(mut self) -> Result<Outcome> {
@@ -34,6 +36,7 @@ impl Consumer {
                 Ok(Ending::Failed(error)) => return Err(error),
                 Ok(Ending::Closed | Ending::SetUpFirst(..)) => {}
                 Ok(Ending::Break(reason)) => self.memory.reload = Some(reason),
+                Err(error) if error.is_of_many_tables() && self.commit_fewer_tables() => {}
                 Err(error) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Lost) => {
                     self.report_wait(&error);
                     self.stop.sleep(pause);
@@ -45,6 +48,24 @@ impl Consumer {
             }
         }
         Ok(Outcome::Stopped)
+    }
+
+    /// Tells whether there was a lower limit to try. After the lowest, only the transactions that
+    /// failed are applied singly, since the locks may be somebody else's.
+    fn commit_fewer_tables(&mut self) -> bool {
+        let most = self.memory.most_tables.unwrap_or(usize::MAX);
+        let Some(fewer) = TABLES_IN_A_COMMIT.into_iter().find(|it| *it < most) else {
+            if self
+                .memory
+                .care
+                .is_none_or(|(care, _)| care == Care::InSeries)
+            {
+                self.take_care(Care::ByTransaction);
+            }
+            return false;
+        };
+        self.memory.most_tables = Some(fewer);
+        true
     }
 
     fn report_wait(&mut self, error: &Error) {

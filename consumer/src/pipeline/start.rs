@@ -140,11 +140,12 @@ impl Consumer {
         let tables_loaded = self.progress.counters().tables_loaded;
         let mut applier = Applier::new(session, subscription, stored, care);
         applier.prepare_to_resolve(holdings.has_triggers, self.memory.verdict.take())?;
-        let (outbox, mut inbox) = feed::channel(
+        let (mut outbox, mut inbox) = feed::channel(
             session,
             care.unzip().0.unwrap_or_default(),
             holdings.has_triggers,
         );
+        outbox.most_tables = self.memory.most_tables.unwrap_or(usize::MAX);
         self.progress.meter.begin_session(stored, self.loaders);
         if !self.memory.has_stumbled {
             self.progress.board.reach(Stage::Target);

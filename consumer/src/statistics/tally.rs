@@ -79,6 +79,12 @@ impl ChangeCounter {
         entry.changes[kind(operation)] = 1;
     }
 
+    /// How many tables have been changed since the last [`Self::take`].
+    #[inline]
+    pub fn tables(&self) -> usize {
+        self.touched.len()
+    }
+
     /// The changes so far are whole transactions.
     #[inline]
     pub fn boundary(&mut self) {

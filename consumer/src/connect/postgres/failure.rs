@@ -44,6 +44,12 @@ impl Failure {
         }
     }
 
+    /// The hint tells it from another lack of memory, in any of the server's languages.
+    pub(super) fn lacks_room_for_locks(&self) -> bool {
+        let hint = self.reply().and_then(DbError::hint).unwrap_or_default();
+        self.state() == "53200" && hint.contains("max_locks_per_transaction")
+    }
+
     fn io(&self) -> Option<&io::Error> {
         match self {
             Self::Socket(error) => Some(error),
@@ -87,6 +93,9 @@ pub(super) fn cause(failure: &Failure) -> String {
     };
     let (message, state) = (reply.message(), failure.state());
     match &state[..2] {
+        _ if reply.routine() == Some("report_untranslatable_char") => {
+            "a name or a value has a character that the database's encoding lacks".to_owned()
+        }
         // These quote the value, after their first words.
         "22" if reply.routine() != Some("call_string_check_hook") => {
             let end = message.find(|c: char| matches!(c, '"' | ':') || c.is_ascii_digit());

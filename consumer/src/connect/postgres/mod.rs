@@ -112,6 +112,9 @@ impl Connection {
         let failure = failure.into();
         let message = format!("PostgreSQL: {}", failure::cause(&failure));
         match failure::is_passing(&failure) {
+            true if failure.lacks_room_for_locks() => Error::new(ErrorKind::Unavailable, message)
+                .at("since max_locks_per_transaction leaves no room for more locks")
+                .of_many_tables(),
             true => Error::new(ErrorKind::Unavailable, message)
                 .of_a_lock(matches!(failure.state(), "55P03" | "40P01")),
             false => Error::new(self.kind, message).with_next_step(failure.remedy()),

@@ -5,16 +5,41 @@ use std::process::Stdio;
 use tapline::Value::Null;
 use tapline_consumer::ErrorKind::{Mismatch, Occupied, RowRejected, Target as Final};
 use tapline_consumer::Options;
-use tapline_testbed::{postgres, wait_until};
+use tapline_testbed::{Engine, Server, postgres, wait_until};
 
 use super::T;
 use crate::image;
-use crate::rig::{Kind::Postgres, Rig, Running, Shop, Source, numbers};
+use crate::rig::{Kind::Postgres, Rig, Running, Shop, Source, Target, numbers};
 
 fn loaded() -> Rig {
     let rig = Rig::new(Postgres, &format!("{T}; INSERT INTO t VALUES (1, 'a')"));
     rig.once();
     rig
+}
+
+#[test]
+fn a_backlog_of_more_tables_than_the_server_can_lock_goes_in_several_commits() {
+    let server = Server::builder(Engine::Postgres)
+        .set("max_locks_per_transaction", "10")
+        .set("max_connections", "8")
+        .set("max_worker_processes", "0")
+        .set("max_wal_senders", "0")
+        .start();
+    let tables = || (0..100).map(|number| format!("t{number}"));
+    let create = |table| format!("CREATE TABLE {table} (id INTEGER PRIMARY KEY, v INT);");
+    let source = Shop::new(&String::from_iter(tables().map(create)));
+    let rig = Rig::between(source, Target::on(&server));
+    rig.once();
+    for table in tables() {
+        (rig.target).execute(&format!("CREATE INDEX ON {table} (v);").repeat(20));
+        rig.source
+            .commit(&format!("INSERT INTO {table} VALUES (1, 2)"));
+    }
+    let all = String::from_iter(tables().map(|it| format!("SELECT v FROM {it} UNION ALL ")));
+    let refusal = rig.target.try_lines(&(all + "SELECT 0")).unwrap_err();
+    assert!(refusal.contains("out of shared memory"), "{refusal}");
+    rig.catch_up();
+    rig.assert_equal(&["t0", "t50", "t99"]);
 }
 
 #[test]
