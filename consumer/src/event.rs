@@ -290,6 +290,14 @@ impl Display for Event {
                     table = cited(table)
                 )
             }
+            Self::Missed {
+                table,
+                reason: Reason::New,
+            } => write!(
+                f,
+                "{table} is new, and the target lacks any rows that it got before it was captured",
+                table = cited(table)
+            ),
             Self::Missed { table, reason } => write!(
                 f,
                 "the target lacks some changes to {table}, and goes on without them: {reason}",

@@ -31,9 +31,11 @@ impl Failure {
             shell_word(&key.target)
         );
         let advice = match self.kind {
-            Kind::Consumer(ErrorKind::Occupied) => "set create = \"replace\" in the request to \
+            Kind::Consumer(ErrorKind::Occupied) if advice.contains("--replace") => {
+                "set create = \"replace\" in the request to \
                 overwrite its rows, or leave it out of `tables`, or give the request a `prefix`"
-                .to_owned(),
+                    .to_owned()
+            }
             Kind::Consumer(ErrorKind::SourceRewound) => {
                 format!("save what you need from the target, then: {reload}")
             }

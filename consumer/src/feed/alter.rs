@@ -2,8 +2,8 @@
 
 use super::without_scan::START_OVER;
 use super::{Ending, Feed};
-use crate::schema::alter::alterations;
-use crate::target::{Alteration, HeldTable, Setup, Stand, Standing};
+use crate::schema::alter::{alterations, loose_alterations};
+use crate::target::{Alteration, Claim, HeldTable, Setup, Stand, Standing, cannot_go_on_with};
 use crate::{Error, ErrorKind, Event, Kind, Reason, Result, Schema, Value, cited};
 
 impl Feed<'_> {
@@ -113,24 +113,54 @@ impl Feed<'_> {
 
     /// `None` if the target's table will do as it is.
     fn extension(&self, index: usize, schema: &Schema) -> Option<Result<Setup>> {
-        let (mut held, mut claim) = (
-            self.tables.all[index].held.iter(),
-            self.claim(index, schema),
-        );
-        let Some(held) = held.find(|held| held.current && held.name == schema.name) else {
+        let mut claim = self.claim(index, schema);
+        let is_its = |held: &HeldTable| held.current && held.name == schema.name;
+        let is_current = self.tables.all[index].held.iter().any(is_its);
+        let earlier = self.tables.earlier(index, &schema.name);
+        let Some(held) =
+            earlier.filter(|it| is_current || claim.keeps_rows() && it.shape.role().is_mirror())
+        else {
             return Some(Ok(Setup::Replace(claim)));
         };
-        let Some(new) = held.shape.first_lack(&schema.shape()) else {
-            // The target must remember that it can no longer be taken for exact.
-            let is_news = claim.schema.hints.changes_only && !held.shape.has_changes_only();
-            let fits = || alterations(&held.shape, schema).is_some_and(|steps| steps.is_empty());
-            return (is_news && fits()).then(|| Ok(Setup::Alter(claim, Vec::new())));
-        };
-        let columns = claim.schema.columns.iter_mut();
-        columns
-            .filter(|column| column.default == Value::Unchanged)
-            .for_each(|column| column.default = Value::Null);
+        if claim.schema.hints.changes_only {
+            return self.extension_for_changes(index, claim, held, is_current);
+        }
+        let new = held.shape.first_lack(&schema.shape())?;
+        default_to_null(&mut claim.schema);
         let steps = alterations(&held.shape, &claim.schema);
+        match steps.filter(|steps| self.are_possible(index, steps)) {
+            Some(steps) => Some(Ok(Setup::Alter(claim, steps))),
+            None => Some(Err(self.conflict(held, schema, &new))),
+        }
+    }
+
+    /// Such a table is not exact anyway, so it goes on wherever the changes can find their rows.
+    fn extension_for_changes(
+        &self,
+        index: usize,
+        mut claim: Claim,
+        held: &HeldTable,
+        is_current: bool,
+    ) -> Option<Result<Setup>> {
+        let schema = &mut claim.schema;
+        let lacks_nothing = held.shape.first_lack(&schema.shape()).is_none();
+        if is_current && lacks_nothing && held.shape.has_changes_only() {
+            return None;
+        }
+        default_to_null(schema);
+        // The rowids of a table that was not kept up may have been renumbered.
+        let can_find_rows = is_current || !held.shape.has_rowid();
+        let steps = loose_alterations(&held.shape, schema);
+        let steps = steps.filter(|steps| can_find_rows && self.are_possible(index, steps));
+        Some(match steps {
+            Some(steps) => Ok(Setup::Alter(claim, steps)),
+            // The target knows whether it is still there, and empties no such mirror.
+            None if !is_current || !schema.hints.role.is_mirror() => Ok(Setup::Replace(claim)),
+            None => Err(cannot_go_on_with(&schema.name)),
+        })
+    }
+
+    fn are_possible(&self, index: usize, steps: &[Alteration]) -> bool {
         // A definition that the transaction has used must fit when that is read again.
         let only_adds =
             !self.session.abilities.transactional_ddl && self.has_changed_in_transaction(index);
@@ -139,9 +169,10 @@ impl Feed<'_> {
             Alteration::Rename { .. } => !only_adds,
             Alteration::Drop(_) => false,
         };
-        if let Some(steps) = steps.filter(|steps| steps.iter().all(is_possible)) {
-            return Some(Ok(Setup::Alter(claim, steps)));
-        }
+        steps.iter().all(is_possible)
+    }
+
+    fn conflict(&self, held: &HeldTable, schema: &Schema, new: &str) -> Error {
         let old = schema.shape().first_lack(&held.shape).unwrap_or_default();
         let (name, position) = (&schema.name, self.position);
         let message = format!(
@@ -149,10 +180,15 @@ impl Feed<'_> {
              the target has `{old}`, and the source `{new}`",
             cited(name)
         );
-        Some(Err(
-            Error::new(ErrorKind::Mismatch, message).with_next_step(START_OVER)
-        ))
+        Error::new(ErrorKind::Mismatch, message).with_next_step(START_OVER)
     }
+}
+
+/// For the old rows, where the source does not tell what they have.
+fn default_to_null(schema: &mut Schema) {
+    let columns = schema.columns.iter_mut();
+    let unknown = columns.filter(|column| column.default == Value::Unchanged);
+    unknown.for_each(|column| column.default = Value::Null);
 }
 
 fn is_drop(step: &Alteration) -> bool {

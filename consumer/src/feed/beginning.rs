@@ -14,6 +14,20 @@ impl Feed<'_> {
         }
     }
 
+    /// An altered request for changes gives its queue to tables that do not remember it.
+    pub(super) fn keep_queue(&mut self, index: usize, queue: Position) -> Result<()> {
+        let served = &self.tables.requests[index];
+        let request = served.mapper.request();
+        if request.kind == Kind::Changes
+            && served.beginning.is_none()
+            && self.journal.read_after(queue).is_ok()
+        {
+            beginning::move_to(&self.journal, &self.place_for(request), queue)?;
+            self.set_beginning(index, Some(queue));
+        }
+        Ok(())
+    }
+
     /// Between two transactions, frees the journal of what those that have caught up held.
     #[cold]
     pub(super) fn pass_beginnings(&mut self) -> Result<()> {

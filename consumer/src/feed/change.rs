@@ -6,7 +6,8 @@ use tapline::{Change, Operation, Table};
 
 use super::Feed;
 use super::tables::Version;
-use crate::{Event, Reason, Result};
+use crate::derived::Mark;
+use crate::{Event, Kind, Reason, Result};
 
 impl Feed<'_> {
     /// Passes a change to each request in which its table stands just before it.
@@ -20,7 +21,7 @@ impl Feed<'_> {
         if self.offers_scan
             && let Some(other) = self.tables.renamed_from(source, change.table.number)
         {
-            self.reload_renamed(other);
+            self.reload_renamed(other)?;
         }
         if change.operation == Operation::Reload {
             self.pass_on_advice(source, change.table);
@@ -40,7 +41,7 @@ impl Feed<'_> {
     #[inline]
     fn change(&mut self, index: usize, change: &Change<'_>) -> Result<()> {
         if change.operation == Operation::Reload {
-            return self.reload(index, Reason::of_reload(change.table));
+            return self.reload_for_host(index, change.table);
         } else if self.derived.is_wanted && self.tables.is_twin(index) {
             return (self.derive(index, change)).or_else(|error| self.miss(index, change, error));
         }
@@ -51,7 +52,7 @@ impl Feed<'_> {
             return Ok(());
         }
         let table = &mut self.tables.all[index];
-        table.changed_in = Some(self.position);
+        (table.changed_in, table.is_renamed) = (Some(self.position), false);
         if change.operation == Operation::Define {
             return Ok(());
         }
@@ -71,13 +72,33 @@ impl Feed<'_> {
     }
 
     #[cold]
-    fn reload_renamed(&mut self, source: usize) {
+    fn reload_for_host(&mut self, index: usize, definition: &Table) -> Result<()> {
+        let is_new = self.tables.all[index].held.is_empty() && !self.tables.is_twin(index);
+        if is_new && self.tables.kind(index) == Kind::Changes {
+            self.go_on_without_first_rows(index);
+            return Ok(());
+        }
+        self.reload(index, Reason::of_reload(definition))
+    }
+
+    #[cold]
+    fn reload_renamed(&mut self, source: usize) -> Result<()> {
         for index in self.tables.sources[source].followed.clone() {
             let table = &self.tables.all[index];
-            if table.state == self.lane && table.is_current() && self.tables.served(index).loads {
+            if table.state != self.lane || !table.is_current() || self.tables.is_twin(index) {
+                continue;
+            } else if self.tables.served(index).loads {
                 self.ask_for_load(index, Reason::Redefined);
+            } else if std::mem::replace(&mut self.tables.all[index].is_renamed, true) {
+                continue;
+            } else {
+                self.go_on_without(index, Reason::Redefined)?;
+            }
+            if let Some(twin) = self.tables.counterpart(index) {
+                self.mark_derived(twin, Mark::Gap);
             }
         }
+        Ok(())
     }
 
     /// Says, once for each table, what the host knows would spare its reloads.

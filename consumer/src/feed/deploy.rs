@@ -1,6 +1,6 @@
 //! Takes requests into service and out of it, and gives each the tables that the target holds for it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use tapline::{Layout, Table};
@@ -95,17 +95,26 @@ impl Feed<'_> {
             self.serve_twin()?;
         }
         let mut by_source: HashMap<String, Vec<HeldTable>> = HashMap::new();
+        // Where the queue of each request begins.
+        let mut queues = HashMap::new();
         for held in held {
+            if let Some(reach) = held.reach(self.position) {
+                let oldest = queues.entry(held.request.clone()).or_insert(reach);
+                *oldest = reach.min(*oldest);
+            }
             let siblings = by_source.entry(held.source_table.clone()).or_default();
             siblings.push(held);
         }
         let mut by_source = Vec::from_iter(by_source);
         by_source.sort_by(|a, b| a.0.cmp(&b.0));
         let by_name: HashMap<_, _> = definitions.iter().map(|it| (&it.name, &**it)).collect();
-        let mut left = Vec::new();
+        let (mut left, mut altered) = (HashMap::<_, Vec<_>>::new(), HashSet::new());
         for (name, mut held) in by_source {
             let definition = by_name.get(&name).copied();
             for (request, own) in (first..).zip(self.share_out(first, definition, &mut held)) {
+                if own.iter().any(HeldTable::is_left) {
+                    altered.insert(self.tables.requests[request].mapper.request().name.clone());
+                }
                 if !own.is_empty() {
                     let source = self.tables.source_named(&name);
                     let index = self.tables.follow(request, Some(source));
@@ -113,14 +122,30 @@ impl Feed<'_> {
                     self.take_in_derived(index);
                 }
             }
-            held.iter().for_each(|held| self.tables.leave(held.clone()));
-            held.retain(|held| held.current || held.standing.iter().any(|s| *s != Standing::Left));
-            if !held.is_empty() {
+            let mut is_news = false;
+            for mut held in held {
+                if held.current || held.standing.is_some() && !held.is_left() {
+                    let reach = held.reach(self.position);
+                    left.entry(reach).or_default().push(held.name.clone());
+                    altered.insert(held.request.clone());
+                    (held.current, held.standing) = (false, Some(Standing::Left(reach)));
+                    is_news = true;
+                }
+                self.tables.leave(held);
+            }
+            if is_news {
                 (self.outbox).report_at_commit(Event::LeftBehind { table: name });
             }
-            left.extend(held.into_iter().map(|held| held.name));
         }
-        self.stand(left, Some(Standing::Left));
+        for request in first..self.tables.requests.len() {
+            let name = &self.tables.requests[request].mapper.request().name;
+            if let Some(&queue) = queues.get(name).filter(|_| altered.contains(name)) {
+                self.keep_queue(request, queue)?;
+            }
+        }
+        for (reach, tables) in left {
+            self.stand(tables, Some(Standing::Left(reach)));
+        }
         for request in first..self.tables.requests.len() {
             let loaded = self.tables.requests[request].twin_of.unwrap_or(request);
             if !self.tables.requests[loaded].loads {
@@ -179,7 +204,7 @@ impl Feed<'_> {
                 takes_more
                     && held.request == request.name
                     && held.shape.role().is_derived() == served.twin_of.is_some()
-                    && held.standing != Some(Standing::Left)
+                    && !held.is_left()
                     && selection.includes(&held.source_table)
             }));
         }
@@ -191,7 +216,7 @@ impl Feed<'_> {
                 is_heir
                     && (requests.iter()).all(|it| it.mapper.request().name != held.request)
                     && held.shape.role().is_derived() == served.twin_of.is_some()
-                    && held.standing != Some(Standing::Left)
+                    && !held.is_left()
                     && selection.includes(&held.source_table)
             }));
         }
@@ -207,7 +232,7 @@ impl Feed<'_> {
             held.current = match &standing {
                 None => held.current,
                 Some(_) if held.standing != standing => false,
-                Some(Standing::Left) => kind == Kind::Changes,
+                Some(Standing::Left(_)) => kind == Kind::Changes,
                 Some(Standing::Copied) => kind != Kind::Synchronize,
                 Some(_) => true,
             };
@@ -216,10 +241,12 @@ impl Feed<'_> {
         let table = &mut self.tables.all[index];
         let is_intact = table.held.iter().all(|held| held.current);
         (table.state, table.halt) = match standing.clone() {
-            Some(Standing::Behind(at)) if kind != Kind::Copy => (State::Behind(at), None),
-            Some(Standing::Offline(at, why)) if kind != Kind::Copy => {
-                (State::Behind(at), Some(Halt::Offline(why)))
+            // A copy keeps no backlog, so the position no longer holds for any later request.
+            Some(Standing::Behind(_) | Standing::Offline(..)) if kind == Kind::Copy => {
+                (State::Unloaded(Reason::Stale), None)
             }
+            Some(Standing::Behind(at)) => (State::Behind(at), None),
+            Some(Standing::Offline(at, why)) => (State::Behind(at), Some(Halt::Offline(why))),
             Some(Standing::Discarded) => (State::Unloaded(Reason::Stale), Some(Halt::Discarded)),
             Some(Standing::Copied) if kind == Kind::Copy && is_intact => (State::Copied, None),
             _ if kind == Kind::Changes && (standing.is_some() || !table.is_current()) => {

@@ -447,10 +447,12 @@ impl<'a> Feed<'a> {
 
     /// Stops keeping a table up. The target keeps its rows.
     fn abandon(&mut self, index: usize) {
-        for held in self.tables.release(index) {
+        for mut held in self.tables.release(index) {
             if held.current {
-                self.set_up(Setup::Abandon(held.name));
+                self.set_up(Setup::Abandon(held.name.clone()));
             }
+            (held.current, held.standing) = (false, None);
+            self.tables.leave(held);
         }
     }
 }

@@ -40,6 +40,7 @@ impl Feed<'_> {
                     false => {
                         self.tables.all[index].needs_survey = false;
                         self.begin(index, Some(definition), settled)?;
+                        self.mark_inexact(index, definition);
                     }
                 }
             }
@@ -50,6 +51,7 @@ impl Feed<'_> {
                 continue;
             } else if !self.tables.served(index).loads {
                 self.begin(index, None, settled)?;
+                self.tables.set_vanished(index);
             } else if !table.is_current() || table.state == State::Copied {
                 continue;
             } else if let Some(reason) = reload {

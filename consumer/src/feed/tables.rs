@@ -71,6 +71,8 @@ pub(super) struct Followed {
     pub is_fresh: bool,
     /// Whether its last load found no rows, and so has left it to be made by its first.
     pub is_deferred: bool,
+    /// Whether it has been told to miss the changes under another name, and has had none since.
+    pub is_renamed: bool,
     /// Whether its tables are yet to be compared with the source's definition.
     pub needs_survey: bool,
     /// Without scans: up to where the operator allows it to be emptied.
@@ -224,6 +226,7 @@ impl Tables {
             was_current: false,
             is_fresh: false,
             is_deferred: false,
+            is_renamed: false,
             needs_survey: true,
             may_start_over_until: None,
             changed_in: None,
@@ -379,11 +382,14 @@ impl Tables {
         self.owners.insert(name, index);
     }
 
-    pub fn leave(&mut self, mut held: HeldTable) {
-        if std::mem::take(&mut held.current) || held.standing.is_some() {
-            held.standing = Some(Standing::Left);
-        }
+    pub fn leave(&mut self, held: HeldTable) {
         self.left.insert(self.abilities.fold(&held.name), held);
+    }
+
+    /// What the target has under a name, whoever has filled it.
+    pub fn earlier(&self, index: usize, name: &str) -> Option<&HeldTable> {
+        let own = self.all[index].held.iter().find(|held| held.name == name);
+        own.or_else(|| self.left.get(&self.abilities.fold(name)))
     }
 
     pub fn take_left(&mut self) -> impl Iterator<Item = HeldTable> {
@@ -429,7 +435,14 @@ impl Followed {
             (Some(at), Some(Halt::Offline(why))) => Some(Standing::Offline(at, why.clone())),
             (Some(at), None) => Some(Standing::Behind(at)),
             _ if self.state == State::Copied => Some(Standing::Copied),
-            _ if matches!(self.state, State::Unloaded(_)) => Some(Standing::Left),
+            _ if matches!(self.state, State::Unloaded(_)) => Some(Standing::Left(self.left_at())),
+            _ => None,
+        }
+    }
+
+    pub fn left_at(&self) -> Option<Position> {
+        match self.stored {
+            Some(Standing::Left(position)) => position,
             _ => None,
         }
     }

@@ -8,8 +8,8 @@ use tapline::{Gap, GapCause, Position, Table};
 use super::Feed;
 use super::tables::State;
 use crate::source::Source;
-use crate::target::{Checkpoint, Setup};
-use crate::{Error, ErrorKind, Event, Kind, Reason, Result, cited};
+use crate::target::{Checkpoint, HeldTable, Setup};
+use crate::{Error, ErrorKind, Event, Kind, Reason, Result, Schema, cited};
 
 pub(super) const START_OVER: &str = "this source offers no scan to reload from. Keep a copy of the target if \
     you need one, then run this with --replace, which empties the tables concerned and goes on, \
@@ -51,15 +51,23 @@ impl Feed<'_> {
         };
         if self.tables.is_halted(index) {
             return Ok(());
-        } else if self.tables.kind(index) == Kind::Changes {
-            self.go_on_without(index, reason)?;
-        } else {
-            self.empty(index);
         }
-        // One that the target holds has had the changes from the beginning on.
-        let is_new = self.tables.all[index].held.is_empty();
-        let beginning = self.tables.served(index).beginning;
-        let from = beginning.filter(|_| is_new).unwrap_or(now);
+        let (table, beginning) = (&self.tables.all[index], self.tables.served(index).beginning);
+        // One that the target holds may have had changes from after the beginning.
+        let left_at = table.left_at().filter(|at| *at <= now);
+        // As when its user has dropped it. It has had nothing that the stream has yet to read.
+        let is_broken_off = |held: &HeldTable| !held.current && held.shape.has_changes_only();
+        let from = match beginning {
+            _ if table.held.iter().any(is_broken_off) => self.position,
+            Some(beginning) if table.held.is_empty() => beginning,
+            Some(beginning) => left_at.map_or(now, |at| at.max(beginning)),
+            None => now,
+        };
+        if self.tables.kind(index) != Kind::Changes {
+            self.empty(index);
+        } else if left_at != Some(from) {
+            self.go_on_without(index, reason)?;
+        }
         self.tables.all[index].state = State::CatchingUp(from);
         self.must_reconcile = true;
         // A table on the target remembers where it began. But a backlog may have older definitions.
@@ -95,6 +103,37 @@ impl Feed<'_> {
             self.mark_derived(index, crate::derived::Mark::Gap);
         }
         Ok(())
+    }
+
+    /// A host asks for the load of a new table that may have rows from before its capture.
+    pub(super) fn go_on_without_first_rows(&mut self, index: usize) {
+        let table = self.tables.all[index].name.clone();
+        let reason = Reason::New;
+        let event = Event::Missed { table, reason };
+        self.note(index, &event);
+        self.outbox.report_at_commit(event);
+    }
+
+    /// Has the target remember, though no change may come, that a table is no longer exact.
+    pub(super) fn mark_inexact(&mut self, index: usize, definition: &Table) {
+        let table = &self.tables.all[index];
+        let is_exact = |held: &&HeldTable| held.current && !held.shape.has_changes_only();
+        let exact = Vec::from_iter(table.held.iter().filter(is_exact));
+        if exact.is_empty()
+            || self.tables.kind(index) != Kind::Changes
+            || self.tables.is_twin(index)
+            || matches!(table.state, State::Unloaded(_))
+        {
+            return;
+        }
+        let decoder = self.tables.decoder(index, definition);
+        let schemas = decoder.iter().flat_map(|decoder| decoder.schemas());
+        let is_held = |schema: &&Schema| {
+            (exact.iter()).any(|held| held.name == schema.name && held.shape == schema.shape())
+        };
+        let mark = |schema| Setup::Alter(self.claim(index, schema), Vec::new());
+        let setups = schemas.filter(is_held).map(mark).collect();
+        self.set_up_tables(index, setups);
     }
 
     /// Empties a table whose rows cannot be brought up to date, if the operator allows that.

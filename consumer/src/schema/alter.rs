@@ -35,7 +35,32 @@ fn identity(column: &ColumnPart) -> Identity<'_> {
 /// The steps from `held` to `new`: drops, then renames, then additions. No step gives a column the
 /// name of another, whatever its letter case. `None` means that the table must be reloaded.
 pub(crate) fn alterations(held: &Shape, new: &Schema) -> Option<Vec<Alteration>> {
-    let (old, parts) = (held.parts()?, Parts::of(new));
+    steps_between(&held.parts()?, &Parts::of(new), new)
+}
+
+/// The same for rows that need not be exact. They may be of another mapping, or of an earlier table
+/// of the source's, whose columns are then known by name. No column is dropped: `new` is told of
+/// those that stay behind.
+pub(crate) fn loose_alterations(held: &Shape, new: &mut Schema) -> Option<Vec<Alteration>> {
+    let (mut old, mut parts) = (held.parts()?, Parts::of(new));
+    old.columns.append(&mut old.former);
+    if old.origin() != parts.origin() {
+        let has_other_rowids = parts.rowid.is_some() && held.number() != new.hints.number;
+        if old.storage() != parts.storage() || has_other_rowids {
+            return None;
+        }
+        (old.columns.iter_mut().chain(&mut parts.columns)).for_each(|column| column.id = None);
+    }
+    old.table.clone_from(&parts.table);
+    let mut steps = steps_between(&old, &parts, new)?;
+    for step in steps.extract_if(.., |step| matches!(step, Alteration::Drop(_))) {
+        let is_it = |column: &mut ColumnPart| step == Alteration::Drop(column.name.clone());
+        new.hints.former.extend(old.columns.extract_if(.., is_it));
+    }
+    Some(steps)
+}
+
+fn steps_between(old: &Parts, parts: &Parts, new: &Schema) -> Option<Vec<Alteration>> {
     let has_same_key = old
         .key_columns()
         .map(identity)

@@ -116,6 +116,8 @@ pub struct Hints {
     pub defer_empty: bool,
     /// The table gets no initial state, so it may lack rows or have others.
     pub changes_only: bool,
+    /// The columns that such a table has kept, though they are no longer fed.
+    pub former: Vec<shape::ColumnPart>,
 }
 
 /// Columns that are left out, known by nothing that tells what they hold.
@@ -189,7 +191,7 @@ impl Schema {
     /// As a request of this kind claims it.
     pub(crate) fn for_kind(&self, kind: crate::Kind) -> Self {
         let mut schema = self.clone();
-        schema.hints.changes_only = kind == crate::Kind::Changes && self.hints.role.is_mirror();
+        schema.hints.changes_only = kind == crate::Kind::Changes && !self.hints.role.is_derived();
         schema
     }
 

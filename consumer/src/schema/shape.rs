@@ -27,6 +27,8 @@ pub(crate) struct Parts {
     pub left_out: Option<crate::LeftOut>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub changes_only: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former: Vec<ColumnPart>,
 }
 
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
@@ -74,11 +76,23 @@ impl Parts {
             role: hints.role.clone(),
             left_out: hints.left_out.clone(),
             changes_only: hints.changes_only,
+            former: hints.former.clone(),
         }
     }
 
     pub fn key_columns(&self) -> impl Iterator<Item = &ColumnPart> {
         self.key.iter().filter_map(|at| self.columns.get(*at))
+    }
+
+    /// All about the table but its mapping.
+    pub(super) fn origin(&self) -> &str {
+        self.table.split(" mapping ").next().unwrap_or_default()
+    }
+
+    /// How its rows are keyed and typed.
+    pub(super) fn storage(&self) -> &str {
+        let unnumbered = self.origin().split(" #").next().unwrap_or_default();
+        unnumbered.split(" generation ").next().unwrap_or_default()
     }
 
     fn head(&self) -> String {

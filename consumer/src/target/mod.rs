@@ -30,7 +30,7 @@ use crate::sequence::Sequence;
 use crate::source::Source;
 use crate::{Action, Changes, Error, ErrorKind, Result, Row, Schema, Shape, Stop, Value};
 pub(crate) use connection::{Connection, Transaction};
-pub(crate) use refusal::name_row;
+pub(crate) use refusal::{cannot_go_on_with, name_row};
 pub(crate) use runs::distinct_runs;
 pub use standing::{Stand, Standing};
 
@@ -269,6 +269,18 @@ pub struct HeldTable {
     pub standing: Option<Standing>,
 }
 
+impl HeldTable {
+    pub(crate) fn is_left(&self) -> bool {
+        matches!(self.standing, Some(Standing::Left(_)))
+    }
+
+    /// Up to where it has every change, given the checkpoint's position.
+    pub(crate) fn reach(&self, checkpoint: Position) -> Option<Position> {
+        let behind = self.standing.as_ref().and_then(Standing::position);
+        behind.or(self.current.then_some(checkpoint))
+    }
+}
+
 /// A source table's wish to fill a target table.
 #[derive(Clone, Debug)]
 pub struct Claim {
@@ -287,6 +299,11 @@ impl Claim {
     pub(crate) fn adopts(&self) -> bool {
         self.schema.hints.changes_only && !self.overwrite
     }
+
+    /// Whether it must not empty even a table that tapline has filled.
+    pub(crate) fn keeps_rows(&self) -> bool {
+        self.adopts() && self.schema.hints.role.is_mirror()
+    }
 }
 
 /// A change to a table as a whole.
@@ -295,7 +312,8 @@ pub enum Setup {
     /// Leaves the table current, fit for the schema, and empty unless the claim adopts it. For a
     /// table that is never loaded.
     Replace(Claim),
-    /// Makes the table fit the schema by these steps, and keeps its rows.
+    /// Makes the table fit the schema by these steps, and keeps its rows. For a request for
+    /// changes, one that is gone is made anew.
     Alter(Claim, Vec<Alteration>),
     /// Removes the rows of a held table.
     Empty(String),

@@ -33,6 +33,19 @@ fn lacks_rowids(table: &str) -> Error {
     )
 }
 
+/// A request for changes could not get its rows back, so it empties no table.
+pub(crate) fn cannot_go_on_with(table: &str) -> Error {
+    let message = format!(
+        "changes cannot be applied to the rows of the target's table {}: the source's has another \
+         key, other rowids, or a column of another type",
+        cited(table)
+    );
+    Error::new(ErrorKind::Mismatch, message).with_next_step(
+        "rename or drop that table, or give the mapping another `target`; the changes then go on \
+         in a new one",
+    )
+}
+
 pub(super) fn other_format(found: &str, known: &str) -> Error {
     let message = format!(
         "tapline's tables in the target have format {found}, and this version knows {known}"

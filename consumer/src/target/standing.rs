@@ -15,8 +15,8 @@ pub enum Standing {
     Copied,
     /// Its backlog was dropped, and it waits to be reloaded.
     Discarded,
-    /// No request takes it any more.
-    Left,
+    /// No request takes it any more. It has had no change after this position, if one is known.
+    Left(Option<Position>),
 }
 
 impl Standing {
@@ -24,7 +24,7 @@ impl Standing {
     pub fn position(&self) -> Option<Position> {
         match self {
             Self::Behind(position) | Self::Offline(position, _) => Some(*position),
-            Self::Copied | Self::Discarded | Self::Left => None,
+            Self::Copied | Self::Discarded | Self::Left(_) => None,
         }
     }
 
@@ -39,7 +39,8 @@ impl Standing {
             }
             ["copied"] => Self::Copied,
             ["discarded"] => Self::Discarded,
-            ["left", "out"] => Self::Left,
+            ["left", "out"] => Self::Left(None),
+            ["left", "out", "at", position] => Self::Left(Some(position.parse().ok()?)),
             _ => return None,
         })
     }
@@ -52,7 +53,8 @@ impl Display for Standing {
             Self::Offline(position, reason) => write!(f, "offline at {position} ({reason})"),
             Self::Copied => f.write_str("copied"),
             Self::Discarded => f.write_str("discarded"),
-            Self::Left => f.write_str("left out"),
+            Self::Left(None) => f.write_str("left out"),
+            Self::Left(Some(position)) => write!(f, "left out at {position}"),
         }
     }
 }

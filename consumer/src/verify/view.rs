@@ -316,7 +316,7 @@ impl View {
         standing: Option<&Standing>,
     ) -> Result<Option<String>> {
         if let Some(standing) =
-            standing.filter(|it| !matches!(it, Standing::Copied | Standing::Left))
+            standing.filter(|it| !matches!(it, Standing::Copied | Standing::Left(_)))
         {
             return Ok(Some(format!("it is not kept up, but {standing}")));
         }

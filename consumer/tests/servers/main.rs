@@ -2,6 +2,7 @@
 
 mod adabas;
 mod applying;
+mod changes_only;
 mod collisions;
 mod derived;
 mod expressions;

@@ -310,7 +310,7 @@ impl<S: Server> Session<S> {
         })
     }
 
-    fn has_rows(&mut self, place: &Place) -> Result<bool> {
+    pub(super) fn has_rows(&mut self, place: &Place) -> Result<bool> {
         let any = format!("SELECT 1 FROM {} LIMIT 1", self.server.own_rows(place)?);
         Ok(!self.server.query(&any, &[])?.is_empty())
     }

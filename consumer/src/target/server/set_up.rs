@@ -2,11 +2,12 @@
 
 use super::catalog::{Record, state};
 use super::dialect::{Change, Existing, Place, Server};
+use super::fit::{Judgement, Verdict};
 use super::session::{Deferred, Session};
 use super::widen::refusal;
 use crate::schema::form::Form;
 use crate::sequence::Sequence;
-use crate::target::refusal::tables_changed;
+use crate::target::refusal::{cannot_go_on_with, tables_changed};
 use crate::target::{Alteration, Claim, Setup, Stand};
 use crate::{Result, Shape};
 
@@ -65,6 +66,16 @@ impl<S: Server> Session<S> {
 
     /// A load of no rows.
     fn replace(&mut self, claim: &Claim) -> Result<Shape> {
+        if claim.keeps_rows()
+            && let Judgement {
+                verdict: Verdict::Refit(..),
+                place,
+                ..
+            } = self.judge(claim)?
+            && self.has_rows(&place)?
+        {
+            return Err(cannot_go_on_with(&claim.schema.name));
+        }
         self.before_ddl()?;
         self.server.provide_for(&claim.schema)?;
         let stage = self.stage(claim)?;
@@ -75,7 +86,10 @@ impl<S: Server> Session<S> {
         let schema = &claim.schema;
         Self::check_schema(schema)?;
         let Some((place, existing, Some(mut record))) = self.locate(&Place::of(schema))? else {
-            return Err(tables_changed());
+            return match schema.hints.changes_only {
+                true => self.replace(claim).map(drop),
+                false => Err(tables_changed()),
+            };
         };
         self.server.gather(&place)?;
         let (mut change, added) = net::<S>(alterations, &existing);
@@ -122,6 +136,10 @@ impl<S: Server> Session<S> {
                 .into_iter()
                 .map(|(old, new)| (schema.name.clone(), old, new));
             self.renamed.extend(renamed);
+        }
+        // A request for changes goes on with the rows of a table that was not kept up.
+        if claim.schema.hints.changes_only {
+            (record.current, record.standing) = (true, None);
         }
         record.shape = schema.shape();
         record.columns = self.fed_columns(schema);

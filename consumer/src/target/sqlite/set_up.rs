@@ -13,7 +13,9 @@ use super::values::bind;
 use crate::derived::refusal_to_empty;
 use crate::schema::form::stored_in_sqlite;
 use crate::schema::quoted;
-use crate::target::refusal::{check_may_create, check_users_rows, not_ordinary, occupied};
+use crate::target::refusal::{
+    cannot_go_on_with, check_may_create, check_users_rows, not_ordinary, occupied,
+};
 use crate::target::{Alteration, Claim, Setup};
 use crate::{Create, Error, ErrorKind, Result, Schema, Storage, Value, cited};
 
@@ -58,6 +60,12 @@ pub(super) fn check(
 pub(super) fn apply(connection: &Connection, source_id: i64, setup: &Setup) -> Result<()> {
     match setup {
         Setup::Replace(claim) => replace(connection, source_id, claim, |_| Ok(())),
+        Setup::Alter(claim, _)
+            if claim.schema.hints.changes_only
+                && catalog::owner(connection, &claim.schema.name)?.is_none() =>
+        {
+            replace(connection, source_id, claim, |_| Ok(()))
+        }
         Setup::Alter(claim, alterations) => alter(connection, source_id, claim, alterations),
         Setup::Stand(stand) => catalog::stand(connection, source_id, stand),
         Setup::Empty(table) if connection.table_exists(None, table.as_str())? => {
@@ -84,6 +92,12 @@ pub(super) fn replace(
     let verdict = judge(connection, Some(source_id), claim, owner.as_ref())?;
     if matches!(verdict, Verdict::Adopt) {
         return finish(connection, source_id, claim, false, false);
+    }
+    if claim.keeps_rows()
+        && let Some(existing) = Existing::find(connection, &schema.name)?
+        && existing.has_rows(connection)?
+    {
+        return Err(cannot_go_on_with(&schema.name));
     }
     let own_columns = OwnColumns::set_aside(connection, claim, owner)?;
     drop_key_index(connection, schema)?;
