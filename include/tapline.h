@@ -382,8 +382,9 @@ typedef struct {
   /*
    Makes the file a partition of the table with this number. Consumers see one table, under the
    primary's name, whose key is `file_number` and `isn`. Define the primary first, with its own
-   number here, and then the others with the same FDT, DDM and options. Numbers are at most
-   65,534, and ISNs below 2^48. Truncating one partition reloads the table. Default: 0, none.
+   number here, and then the others with the same FDT, DDM and options. A table has at most 256,
+   their numbers are at most 65,534, and ISNs below 2^48. Truncating one partition reloads the
+   table. Default: 0, none.
    */
   uint32_t primary;
 } tapline_fdt_options;
