@@ -5,13 +5,10 @@
 
 use std::collections::HashSet;
 
-use crate::schema::alter::{Alteration, in_order};
+use crate::schema::alter::{Alteration, alias, free_alias, in_order};
 use crate::schema::shape::{ColumnPart, Parts};
 use crate::schema::{Derivation, Role};
 use crate::{Error, ErrorKind, Result, Schema, Shape, Value, cited};
-
-/// So much of a name is kept in its alias, which every target must take.
-const KEPT_NAME_BYTES: usize = 48;
 
 /// Gives the schema the names that its columns will have in the held table, and the steps to there.
 ///
@@ -91,25 +88,6 @@ fn is_same(known: &ColumnPart, new: &ColumnPart) -> bool {
             (Some(known), Some(new)) => known == new,
             _ => known.name == new.name || known.name == alias(new, 0),
         }
-}
-
-fn free_alias(column: &ColumnPart, taken: &mut HashSet<String>) -> String {
-    let mut aliases = (0..).map(|attempt| alias(column, attempt));
-    let free = aliases.find(|alias| taken.insert(alias.to_lowercase()));
-    free.expect("a table has few columns")
-}
-
-/// Another name for a column, which is the same whenever it is worked out.
-pub(crate) fn alias(column: &ColumnPart, attempt: u32) -> String {
-    let fits = |(at, c): &(usize, char)| at + c.len_utf8() <= KEPT_NAME_BYTES;
-    let kept: String = column
-        .name
-        .char_indices()
-        .take_while(fits)
-        .map(|(_, c)| c)
-        .collect();
-    let checksum = crc32fast::hash(format!("{} {} {attempt}", column.name, column.kind).as_bytes());
-    format!("{kept}_{checksum:08x}")
 }
 
 fn unfit(schema: &Schema, fault: &str) -> Error {

@@ -13,7 +13,7 @@ mod role;
 pub(crate) use change_table::{
     Appending, ChangeRows, Mark, OWN_COLUMNS, StampReader, operation_of,
 };
-pub(crate) use fit::{alias, fit};
+pub(crate) use fit::fit;
 pub(crate) use layout::{derived_schema, marks_schema, own_key};
 pub(crate) use queue::{enqueue, queue_change};
 pub(crate) use role::{

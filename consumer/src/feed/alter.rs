@@ -74,8 +74,7 @@ impl Feed<'_> {
                 to: Some(Standing::Behind(position)),
             }));
         }
-        let has_written = self.transaction.changes_target || self.correction_due_by.is_some();
-        if !self.session.abilities.transactional_ddl && has_written {
+        if self.is_too_late_for_ddl() {
             self.ending = Some(Ending::SetUpFirst(setups, events));
             return false;
         }
@@ -92,6 +91,11 @@ impl Feed<'_> {
         true
     }
 
+    fn is_too_late_for_ddl(&self) -> bool {
+        let has_written = self.transaction.changes_target || self.correction_due_by.is_some();
+        !self.session.abilities.transactional_ddl && has_written
+    }
+
     /// Without scans, a definition may add columns or child tables and rename columns. It may also
     /// lack some, as an older one does.
     fn extend(&mut self, index: usize, schemas: &[Schema]) -> Result<bool> {
@@ -103,7 +107,14 @@ impl Feed<'_> {
             .filter_map(|schema| self.extension(index, schema));
         match setups.collect() {
             Ok(setups) => Ok(self.set_up_tables(index, setups)),
-            Err(conflict) if !self.may_start_over(index) => Err(conflict),
+            Err(conflict) if !self.may_start_over(index) => {
+                // For the table that will take this one's place.
+                let table = &self.tables.all[index];
+                if let Some(position) = table.position() {
+                    self.keep_queue(table.request, position)?;
+                }
+                Err(conflict)
+            }
             Err(_) => {
                 self.start_over(index, Reason::Redefined)?;
                 self.extend(index, schemas)
@@ -143,8 +154,8 @@ impl Feed<'_> {
         is_current: bool,
     ) -> Option<Result<Setup>> {
         let schema = &mut claim.schema;
-        let lacks_nothing = held.shape.first_lack(&schema.shape()).is_none();
-        if is_current && lacks_nothing && held.shape.has_changes_only() {
+        let is_its_own = is_current && held.shape.has_changes_only();
+        if is_its_own && held.shape.first_lack(&schema.shape()).is_none() {
             return None;
         }
         default_to_null(schema);
@@ -153,6 +164,10 @@ impl Feed<'_> {
         let steps = loose_alterations(&held.shape, schema);
         let steps = steps.filter(|steps| can_find_rows && self.are_possible(index, steps));
         Some(match steps {
+            // Read again, the transaction would begin by storing its older definition.
+            Some(steps) if steps.is_empty() && is_its_own && self.is_too_late_for_ddl() => {
+                return None;
+            }
             Some(steps) => Ok(Setup::Alter(claim, steps)),
             // The target knows whether it is still there, and empties no such mirror.
             None if !is_current || !schema.hints.role.is_mirror() => Ok(Setup::Replace(claim)),

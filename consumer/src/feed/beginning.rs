@@ -4,6 +4,7 @@ use tapline::Position;
 
 use super::Feed;
 use super::tables::State;
+use crate::threads::lock;
 use crate::{Kind, Request, Result, beginning};
 
 impl Feed<'_> {
@@ -14,7 +15,7 @@ impl Feed<'_> {
         }
     }
 
-    /// An altered request for changes gives its queue to tables that do not remember it.
+    /// Has a request for changes keep its queue for tables that do not remember it, as new ones.
     pub(super) fn keep_queue(&mut self, index: usize, queue: Position) -> Result<()> {
         let served = &self.tables.requests[index];
         let request = served.mapper.request();
@@ -76,6 +77,7 @@ impl Feed<'_> {
     }
 
     fn place_for(&self, request: &Request) -> String {
-        beginning::place(self.session.main.lock().name(), &request.name)
+        // The main connection may be in a transaction that waits for this thread.
+        beginning::place(lock(&self.session.spare).name(), &request.name)
     }
 }

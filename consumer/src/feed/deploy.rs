@@ -268,6 +268,9 @@ impl Feed<'_> {
         let is_discarded = is_unloaded && own().any(|table| table.halt == Some(Halt::Discarded));
         let running = own().filter(|table| table.halt.is_none());
         let state = match running.filter_map(|table| table.position()).min() {
+            _ if self.tables.requests[request].beginning.is_some() && !is_discarded => {
+                State::Unloaded(Reason::New)
+            }
             Some(position) => State::Behind(position),
             None if !is_unloaded => State::Replicating,
             None if is_discarded => State::Unloaded(Reason::Stale),

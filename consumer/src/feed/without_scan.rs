@@ -58,7 +58,7 @@ impl Feed<'_> {
         // As when its user has dropped it. It has had nothing that the stream has yet to read.
         let is_broken_off = |held: &HeldTable| !held.current && held.shape.has_changes_only();
         let from = match beginning {
-            _ if table.held.iter().any(is_broken_off) => self.position,
+            _ if table.held.iter().any(is_broken_off) => beginning.unwrap_or(self.position),
             Some(beginning) if table.held.is_empty() => beginning,
             Some(beginning) => left_at.map_or(now, |at| at.max(beginning)),
             None => now,
@@ -134,6 +134,8 @@ impl Feed<'_> {
         let mark = |schema| Setup::Alter(self.claim(index, schema), Vec::new());
         let setups = schemas.filter(is_held).map(mark).collect();
         self.set_up_tables(index, setups);
+        // That has stored its position, but not that it is offline.
+        (self.tables.all[index].stored, self.must_reconcile) = (None, true);
     }
 
     /// Empties a table whose rows cannot be brought up to date, if the operator allows that.

@@ -5,6 +5,9 @@ use std::collections::{HashMap, HashSet};
 use crate::schema::shape::{ColumnPart, Parts};
 use crate::{Schema, Shape, Value};
 
+/// So much of a name is kept in its alias, which every target must take.
+const KEPT_NAME_BYTES: usize = 48;
+
 /// A change to one column.
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub enum Alteration {
@@ -40,9 +43,15 @@ pub(crate) fn alterations(held: &Shape, new: &Schema) -> Option<Vec<Alteration>>
 
 /// The same for rows that need not be exact. They may be of another mapping, or of an earlier table
 /// of the source's, whose columns are then known by name. No column is dropped: `new` is told of
-/// those that stay behind.
+/// those that stay behind, which make way for any that takes their name.
 pub(crate) fn loose_alterations(held: &Shape, new: &mut Schema) -> Option<Vec<Alteration>> {
     let (mut old, mut parts) = (held.parts()?, Parts::of(new));
+    // Those of an earlier table have no ids.
+    for former in old.former.iter_mut().filter(|former| former.id.is_none()) {
+        let is_it = |column: &&ColumnPart| column.name == former.name && column.kind == former.kind;
+        let is_free = |id: &u32| old.columns.iter().all(|column| column.id != Some(*id));
+        former.id = (parts.columns.iter().find(is_it)).and_then(|column| column.id.filter(is_free));
+    }
     old.columns.append(&mut old.former);
     if old.origin() != parts.origin() {
         let has_other_rowids = parts.rowid.is_some() && held.number() != new.hints.number;
@@ -52,12 +61,26 @@ pub(crate) fn loose_alterations(held: &Shape, new: &mut Schema) -> Option<Vec<Al
         (old.columns.iter_mut().chain(&mut parts.columns)).for_each(|column| column.id = None);
     }
     old.table.clone_from(&parts.table);
-    let mut steps = steps_between(&old, &parts, new)?;
-    for step in steps.extract_if(.., |step| matches!(step, Alteration::Drop(_))) {
-        let is_it = |column: &mut ColumnPart| step == Alteration::Drop(column.name.clone());
-        new.hints.former.extend(old.columns.extract_if(.., is_it));
+    let steps = steps_between(&old, &parts, new)?;
+    let names = |parts: &Parts| {
+        HashSet::<_>::from_iter(parts.columns.iter().map(|it| it.name.to_lowercase()))
+    };
+    let (wanted, mut kept) = (names(&parts), Vec::new());
+    let mut taken = &wanted | &names(&old);
+    for step in steps {
+        let is_dropped = |column: &&ColumnPart| step == Alteration::Drop(column.name.clone());
+        let Some(mut former) = old.columns.iter().find(is_dropped).cloned() else {
+            kept.push(step);
+            continue;
+        };
+        if wanted.contains(&former.name.to_lowercase()) {
+            let to = free_alias(&former, &mut taken);
+            let from = std::mem::replace(&mut former.name, to.clone());
+            kept.push(Alteration::Rename { from, to });
+        }
+        new.hints.former.push(former);
     }
-    Some(steps)
+    Some(kept)
 }
 
 fn steps_between(old: &Parts, parts: &Parts, new: &Schema) -> Option<Vec<Alteration>> {
@@ -122,6 +145,25 @@ pub(crate) fn in_order(mut renames: Vec<(String, String)>) -> Vec<Alteration> {
         steps.push(Alteration::Rename { from, to });
     }
     steps
+}
+
+pub(crate) fn free_alias(column: &ColumnPart, taken: &mut HashSet<String>) -> String {
+    let mut aliases = (0..).map(|attempt| alias(column, attempt));
+    let free = aliases.find(|alias| taken.insert(alias.to_lowercase()));
+    free.expect("a table has few columns")
+}
+
+/// Another name for a column, which is the same whenever it is worked out.
+pub(crate) fn alias(column: &ColumnPart, attempt: u32) -> String {
+    let fits = |(at, c): &(usize, char)| at + c.len_utf8() <= KEPT_NAME_BYTES;
+    let kept: String = column
+        .name
+        .char_indices()
+        .take_while(fits)
+        .map(|(_, c)| c)
+        .collect();
+    let checksum = crc32fast::hash(format!("{} {} {attempt}", column.name, column.kind).as_bytes());
+    format!("{kept}_{checksum:08x}")
 }
 
 #[cfg(test)]

@@ -11,6 +11,7 @@ on_every_target!(
     rows_stay_through_a_rebuild_and_through_columns_that_go_and_come,
     rows_stay_when_another_source_table_or_kind_takes_over,
     an_altered_request_keeps_its_queue,
+    a_column_that_stays_behind_keeps_its_values,
 );
 
 const COLUMNS: &str = "(id INTEGER PRIMARY KEY, v TEXT, w TEXT)";
@@ -88,8 +89,11 @@ fn rows_stay_through_a_rebuild_and_through_columns_that_go_and_come(kind: Kind) 
         .lines("SELECT id, v, w, z FROM t WHERE id IN (2, 4) ORDER BY id");
     assert_eq!(rows, ["2|v|w|NULL", "4|NULL|back|new"]);
 
+    rig.options.steering.set_stopped(&["r".into()]).unwrap();
     rebuild(&rig, "(id INTEGER PRIMARY KEY, w BLOB)");
     insert(&rig, "t", 5);
+    rig.once();
+    rig.options.steering.set_stopped(&[]).unwrap();
     rig.fails(&[ErrorKind::Mismatch], &["\"t\"", "another type"]);
     assert_eq!(ids(&rig, "t"), "1 2 3 4");
     rig.target.execute("ALTER TABLE t RENAME TO kept");
@@ -97,6 +101,45 @@ fn rows_stay_through_a_rebuild_and_through_columns_that_go_and_come(kind: Kind) 
     insert(&rig, "t", 6);
     rig.once();
     assert_eq!([ids(&rig, "kept"), ids(&rig, "t")], ["1 2 3 4", "5 6"]);
+}
+
+fn a_column_that_stays_behind_keeps_its_values(kind: Kind) {
+    let mut rig = rig(kind, request(Changes));
+    rig.source.commit("UPDATE t SET v = 'old', w = 'kept'");
+    rig.source.migrate("ALTER TABLE t ADD better TEXT");
+    rig.source.commit("UPDATE t SET better = 'new'");
+    rig.source.migrate("ALTER TABLE t DROP v");
+    insert(&rig, "t", 2);
+    rig.source.migrate("ALTER TABLE t RENAME better TO v");
+    insert(&rig, "t", 3);
+    rig.once();
+    let aside = rig.target.columns("t").remove(1);
+    let first = |rig: &Rig| {
+        rig.target
+            .lines(&format!("SELECT {aside}, v, w FROM t WHERE id = 1"))
+    };
+    assert_eq!(first(&rig), ["old|new|kept"]);
+
+    // One transaction writes under two definitions.
+    rig.source.migrate(
+        "INSERT INTO t (id) VALUES (4);
+         CREATE TABLE new_t (id INTEGER PRIMARY KEY, v TEXT, w TEXT, z TEXT);
+         DROP TABLE t; ALTER TABLE new_t RENAME TO t; SELECT tapline_enable();
+         INSERT INTO t (id) VALUES (5)",
+    );
+    let (table, exclude) = ("t".to_owned(), vec!["w".to_owned()]);
+    run(
+        &mut rig,
+        mapped(TableMapping {
+            table,
+            exclude,
+            ..TableMapping::default()
+        }),
+    );
+    insert(&rig, "t", 6);
+    run(&mut rig, request(Changes));
+    assert_eq!(ids(&rig, "t"), "1 2 3 4 5 6");
+    assert_eq!(first(&rig), ["old|new|kept"]);
 }
 
 fn rows_stay_when_another_source_table_or_kind_takes_over(kind: Kind) {
@@ -200,4 +243,29 @@ fn a_synchronize_loads_what_has_not_been_kept_exact_though_nothing_was_applied()
     };
     let mut history = rig(Kind::Sqlite, cdc(Changes));
     assert_eq!(run(&mut history, cdc(Synchronize)).count("loaded"), 1);
+}
+
+#[test]
+fn an_offline_table_hands_its_backlog_to_its_new_target() {
+    let mut rig = rig(Kind::Sqlite, request(Changes));
+    (rig.source).migrate(&format!(
+        "CREATE TABLE u {COLUMNS}; SELECT tapline_enable()"
+    ));
+    let running = rig.follow();
+    (rig.options.steering.take_offline("r", "t", "it is moved")).unwrap();
+    insert(&rig, "t", 2);
+    insert(&rig, "u", 3);
+    assert!(rig.options.steering.drain(PATIENCE));
+    running.stop();
+    rig.options.steering = Default::default();
+    let (table, target) = ("t".to_owned(), Some("moved".to_owned()));
+    run(
+        &mut rig,
+        mapped(TableMapping {
+            table,
+            target,
+            ..TableMapping::default()
+        }),
+    );
+    assert_eq!(["t", "moved", "u"].map(|it| ids(&rig, it)), ["1", "2", "3"]);
 }
