@@ -80,7 +80,7 @@ pub(crate) fn start(
 
 /// Moves a checkpoint whose position a power cut has taken to where its commit is now.
 fn found_again(journal: &Journal, checkpoint: Checkpoint) -> Result<Checkpoint> {
-    if checkpoint.journal != journal.id() || journal.read_after(checkpoint.position).is_ok() {
+    if checkpoint.journal != journal.id() || journal.holds(checkpoint.position)? {
         return Ok(checkpoint);
     }
     let mut reader = journal.read_from_start()?;
@@ -172,8 +172,8 @@ fn source_has(source: &dyn Source, checkpoint: Checkpoint, witnessed: u64) -> Re
         return Ok(false);
     }
     let mut reader = journal.read_from_start()?;
-    let is_cut_off = reader.position() <= checkpoint.position
-        && journal.read_after(checkpoint.position).is_err();
+    let is_cut_off =
+        reader.position() <= checkpoint.position && !journal.holds(checkpoint.position)?;
     let may_be_pruned = journal.is_pruned()? && !is_cut_off;
     let mut has = match (is_new, may_be_pruned) {
         (true, _) => journal.first_token()? >= token,

@@ -142,6 +142,14 @@ impl Journal {
         }))
     }
 
+    /// Whether it can be read from there. A relay that does not answer is no proof that it cannot.
+    pub(crate) fn holds(&self, position: Position) -> Result<bool> {
+        match self.read_after(position) {
+            Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
+            reader => Ok(reader.is_ok()),
+        }
+    }
+
     /// From the oldest transaction that is kept.
     pub fn read_from_start(&self) -> Result<Reader> {
         Ok(Reader(match &self.0 {

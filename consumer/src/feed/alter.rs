@@ -2,7 +2,7 @@
 
 use super::without_scan::START_OVER;
 use super::{Ending, Feed};
-use crate::schema::alter::{alterations, loose_alterations};
+use crate::schema::alter::{alterations, keep_names, loose_alterations};
 use crate::target::{Alteration, Claim, HeldTable, Setup, Stand, Standing, cannot_go_on_with};
 use crate::{Error, ErrorKind, Event, Kind, Reason, Result, Schema, Value, cited};
 
@@ -16,8 +16,7 @@ impl Feed<'_> {
         }
         let table = &self.tables.all[index];
         // The transaction would be read again, and begin with the older definition.
-        let is_too_late =
-            !self.session.abilities.transactional_ddl && self.has_changed_in_transaction(index);
+        let is_too_late = self.may_only_add(index);
         match self.in_place(index, schemas) {
             Some(setups) if setups.is_empty() || !is_too_late => {
                 Ok(self.set_up_tables(index, setups))
@@ -158,10 +157,15 @@ impl Feed<'_> {
         if is_its_own && held.shape.first_lack(&schema.shape()).is_none() {
             return None;
         }
+        // A state table takes no rows here, so it can wait for a later definition.
+        if is_its_own && !schema.hints.role.is_mirror() && self.is_too_late_for_ddl() {
+            return None;
+        }
         default_to_null(schema);
         // The rowids of a table that was not kept up may have been renumbered.
         let can_find_rows = is_current || !held.shape.has_rowid();
-        let steps = loose_alterations(&held.shape, schema);
+        let is_same_table = held.source_table == claim.source_table;
+        let steps = loose_alterations(&held.shape, schema, is_same_table);
         let steps = steps.filter(|steps| can_find_rows && self.are_possible(index, steps));
         Some(match steps {
             // Read again, the transaction would begin by storing its older definition.
@@ -171,14 +175,38 @@ impl Feed<'_> {
             Some(steps) => Ok(Setup::Alter(claim, steps)),
             // The target knows whether it is still there, and empties no such mirror.
             None if !is_current || !schema.hints.role.is_mirror() => Ok(Setup::Replace(claim)),
+            None if self.has_changed_in_transaction(index) => Err(cannot_go_on_with(&schema.name)
+                .with_next_step(
+                    "one transaction wrote rows under both definitions, so no table can take it. \
+                     If only a column's type has changed, leave that out with `exclude`. Or else \
+                     drop the table, stop the request, and run tapline queue delete and reload",
+                )),
             None => Err(cannot_go_on_with(&schema.name)),
         })
     }
 
+    /// Where DDL commits, a transaction that has written to a table cannot rename its columns. For a
+    /// request for changes it goes on under the old names, and a later one renames them.
+    pub(super) fn under_held_names(&self, index: usize, schemas: &[Schema]) -> Option<Vec<Schema>> {
+        if self.tables.kind(index) != Kind::Changes || !self.may_only_add(index) {
+            return None;
+        }
+        let (mut schemas, mut differs) = (schemas.to_vec(), false);
+        for schema in &mut schemas {
+            if let Some(held) = self.tables.earlier(index, &schema.name) {
+                differs |= keep_names(&held.shape, schema);
+            }
+        }
+        differs.then_some(schemas)
+    }
+
+    /// A definition that the transaction has used must fit when that is read again.
+    fn may_only_add(&self, index: usize) -> bool {
+        !self.session.abilities.transactional_ddl && self.has_changed_in_transaction(index)
+    }
+
     fn are_possible(&self, index: usize, steps: &[Alteration]) -> bool {
-        // A definition that the transaction has used must fit when that is read again.
-        let only_adds =
-            !self.session.abilities.transactional_ddl && self.has_changed_in_transaction(index);
+        let only_adds = self.may_only_add(index);
         let is_possible = |step: &Alteration| match step {
             Alteration::Add(_) => true,
             Alteration::Rename { .. } => !only_adds,

@@ -21,7 +21,7 @@ impl Feed<'_> {
         let request = served.mapper.request();
         if request.kind == Kind::Changes
             && served.beginning.is_none()
-            && self.journal.read_after(queue).is_ok()
+            && self.journal.holds(queue)?
         {
             beginning::move_to(&self.journal, &self.place_for(request), queue)?;
             self.set_beginning(index, Some(queue));

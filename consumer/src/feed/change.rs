@@ -7,7 +7,7 @@ use tapline::{Change, Operation, Table};
 use super::Feed;
 use super::tables::Version;
 use crate::derived::Mark;
-use crate::{Event, Kind, Reason, Result};
+use crate::{ErrorKind, Event, Kind, Reason, Result};
 
 impl Feed<'_> {
     /// Passes a change to each request in which its table stands just before it.
@@ -47,7 +47,7 @@ impl Feed<'_> {
         }
         let in_use = self.tables.all[index].versions.last();
         if !in_use.is_some_and(|version| Arc::ptr_eq(&version.definition, change.table))
-            && !self.adopt(index, change.table, change.after.is_some())?
+            && !self.adopt_for(index, change)?
         {
             return Ok(());
         }
@@ -78,6 +78,8 @@ impl Feed<'_> {
             self.go_on_without_first_rows(index);
             return Ok(());
         }
+        // The changes under its new name need not tell of it again.
+        self.tables.all[index].is_renamed |= definition.attribute("cause") == Some("renamed");
         self.reload(index, Reason::of_reload(definition))
     }
 
@@ -126,6 +128,18 @@ impl Feed<'_> {
         }
     }
 
+    #[cold]
+    fn adopt_for(&mut self, index: usize, change: &Change<'_>) -> Result<bool> {
+        // Stopping here would keep the transaction's earlier rows from the one table that fits them.
+        let can_wait = change.operation == Operation::Define
+            && self.tables.kind(index) == Kind::Changes
+            && self.has_changed_in_transaction(index);
+        match self.adopt(index, change.table, change.after.is_some()) {
+            Err(error) if can_wait && error.kind() == ErrorKind::Mismatch => Ok(false),
+            adopted => adopted,
+        }
+    }
+
     /// Makes a definition the one in use, and tells whether its changes can be applied now.
     #[cold]
     pub(super) fn adopt(
@@ -150,7 +164,8 @@ impl Feed<'_> {
             return Ok(true);
         }
         let decoder = self.tables.decoder(index, definition)?;
-        let schemas = decoder.schemas();
+        let provisional = self.under_held_names(index, decoder.schemas());
+        let schemas = provisional.as_deref().unwrap_or(decoder.schemas());
         let is_deferred = schemas.iter().all(|it| it.hints.defer_empty);
         let is_quiet = !has_rows && !self.tables.served(index).loads;
         if is_deferred && is_quiet && self.tables.all[index].held.is_empty() {
@@ -159,6 +174,8 @@ impl Feed<'_> {
         if !self.follow_definition(index, schemas)? {
             return Ok(false);
         }
+        self.tables.all[index].awaits_renaming |= provisional.is_some();
+        self.must_reconcile |= provisional.is_some();
         let destinations = schemas.iter().map(|s| self.destination_for(index, s));
         let first_table = self.outbox.add_tables(destinations.collect());
         self.tables.all[index].versions.push(Version {

@@ -11,7 +11,7 @@ use crate::changes::Certainty;
 use crate::derived::strategies;
 use crate::selection::Selection;
 use crate::source::Source;
-use crate::target::{HeldTable, Standing};
+use crate::target::{HeldTable, Setup, Standing};
 use crate::{Event, Kind, Mapper, Reason, Result, Schema, Strategy};
 
 impl Feed<'_> {
@@ -118,7 +118,7 @@ impl Feed<'_> {
                 if !own.is_empty() {
                     let source = self.tables.source_named(&name);
                     let index = self.tables.follow(request, Some(source));
-                    self.take_in(index, own);
+                    self.take_in(index, own)?;
                     self.take_in_derived(index);
                 }
             }
@@ -224,8 +224,21 @@ impl Feed<'_> {
     }
 
     /// Goes on from where the target says that a table stands.
-    fn take_in(&mut self, index: usize, held: Vec<HeldTable>) {
+    fn take_in(&mut self, index: usize, mut held: Vec<HeldTable>) -> Result<()> {
         let kind = self.tables.kind(index);
+        let returning = match kind {
+            Kind::Changes => take_returning(&mut held),
+            _ => Vec::new(),
+        };
+        let has_returning = !returning.is_empty();
+        for mut held in returning {
+            held.current = true;
+            self.hold_for_request(index, held);
+        }
+        // Before their siblings are held, which have missed nothing.
+        if has_returning {
+            self.go_on_without(index, Reason::Stale)?;
+        }
         // Tables that stand at different places cannot go on together.
         let standing = held.iter().find_map(|held| held.standing.clone());
         for mut held in held {
@@ -236,7 +249,11 @@ impl Feed<'_> {
                 Some(Standing::Copied) => kind != Kind::Synchronize,
                 Some(_) => true,
             };
-            self.tables.hold_as(index, held);
+            self.hold_for_request(index, held);
+        }
+        if has_returning {
+            let intact = self.tables.all[index].held.iter().filter(|it| it.current);
+            self.stand(intact.map(|it| it.name.clone()).collect(), standing.clone());
         }
         let table = &mut self.tables.all[index];
         let is_intact = table.held.iter().all(|held| held.current);
@@ -258,6 +275,24 @@ impl Feed<'_> {
         if table.state == State::Replicating && !table.is_current() {
             table.stored = None;
         }
+        Ok(())
+    }
+
+    /// Has the target remember at once, since no change may come, whose the table now is and
+    /// whether it is still exact.
+    fn hold_for_request(&mut self, index: usize, mut held: HeldTable) {
+        let request = self.tables.mapper(index).request();
+        let turns_inexact = request.kind == Kind::Changes
+            && !self.tables.is_twin(index)
+            && !held.shape.has_changes_only();
+        if held.current && (turns_inexact || held.request != request.name) {
+            held.request.clone_from(&request.name);
+            if turns_inexact {
+                held.shape = held.shape.with_changes_only();
+            }
+            self.set_up(Setup::Relabel(held.clone()));
+        }
+        self.tables.hold_as(index, held);
     }
 
     /// Decides from where a request that has no loads follows the tables that the target lacks.
@@ -288,6 +323,18 @@ impl Feed<'_> {
         self.tables.all[index].halt = is_discarded.then_some(Halt::Discarded);
         Ok(())
     }
+}
+
+/// Takes out the tables that were left out while a sibling went on. They go on from where that is.
+fn take_returning(held: &mut Vec<HeldTable>) -> Vec<HeldTable> {
+    let left_at = |held: &HeldTable| match held.standing {
+        Some(Standing::Left(at)) => Some(at),
+        _ => None,
+    };
+    let is_kept_up = |held: &HeldTable| held.current || held.standing.is_some() && !held.is_left();
+    let last = held.iter().filter_map(left_at).max();
+    let last = last.filter(|_| !held.iter().any(is_kept_up));
+    Vec::from_iter(held.extract_if(.., |held| held.is_left() && left_at(held) != last))
 }
 
 /// Whether a reload can make up for a lost place in the journal, in all of these requests.

@@ -10,6 +10,7 @@ use super::tables::{Halt, State};
 use crate::selection::Selection;
 use crate::source::Source;
 use crate::steering::{Order, Wishes};
+use crate::target::Setup;
 use crate::{Error, ErrorKind, Event, Kind, Reason, Result, cited};
 
 #[derive(Default)]
@@ -187,6 +188,12 @@ impl Feed<'_> {
             let table = &mut self.tables.all[index];
             if table.state != State::Copied {
                 table.halt = Some(Halt::Discarded);
+            }
+            // Its successor would begin where it stood.
+            let lost = (table.held.iter_mut())
+                .filter_map(|held| held.lost_at.take().map(|_| held.name.clone()));
+            for name in Vec::from_iter(lost) {
+                self.set_up(Setup::Abandon(name));
             }
         }
         Ok(())

@@ -165,6 +165,13 @@ impl Outbox {
         self.tally.events.push(event);
     }
 
+    /// The same, unless it has just been reported, as for a request and then for its twin.
+    pub fn report_once_at_commit(&mut self, event: Event) {
+        if !self.tally.events.contains(&event) {
+            self.report_at_commit(event);
+        }
+    }
+
     /// Notes that the changes so far lead to a state that may be committed.
     #[inline]
     pub fn boundary(&mut self, checkpoint: Checkpoint) {

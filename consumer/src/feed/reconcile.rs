@@ -18,6 +18,10 @@ impl Feed<'_> {
         let mut changed: HashMap<Option<Standing>, Vec<String>> = HashMap::new();
         for index in self.tables.those(|_| true) {
             self.reconcile_load(index);
+            if std::mem::take(&mut self.tables.all[index].awaits_renaming) {
+                self.outbox.barrier();
+                self.tables.all[index].versions.clear();
+            }
             let (served, table) = (self.tables.served(index), &self.tables.all[index]);
             let waits = self.tables.is_halted(index);
             let has_position = table.is_current() || !served.loads;

@@ -40,7 +40,6 @@ impl Feed<'_> {
                     false => {
                         self.tables.all[index].needs_survey = false;
                         self.begin(index, Some(definition), settled)?;
-                        self.mark_inexact(index, definition);
                     }
                 }
             }
@@ -131,7 +130,7 @@ impl Feed<'_> {
                 self.start_over(index, reason)?;
                 start
             }
-            Some(from) if self.journal.read_after(from).is_ok() => from,
+            Some(from) if self.journal.holds(from)? => from,
             _ => {
                 self.go_on_without(index, reason)?;
                 // Nothing that the table may hold already is applied again.

@@ -9,7 +9,7 @@ use super::Feed;
 use super::tables::State;
 use crate::source::Source;
 use crate::target::{Checkpoint, HeldTable, Setup};
-use crate::{Error, ErrorKind, Event, Kind, Reason, Result, Schema, cited};
+use crate::{Error, ErrorKind, Event, Kind, Reason, Result, cited};
 
 pub(super) const START_OVER: &str = "this source offers no scan to reload from. Keep a copy of the target if \
     you need one, then run this with --replace, which empties the tables concerned and goes on, \
@@ -24,9 +24,12 @@ impl Feed<'_> {
     ) -> Result<()> {
         let stored = stored.filter(|stored| stored.journal == self.journal.id());
         for index in self.tables.those(|_| true) {
-            let table = &self.tables.all[index];
             if self.tables.served(index).loads {
                 continue;
+            }
+            let table = &mut self.tables.all[index];
+            if stored.is_none() {
+                table.held.iter_mut().for_each(|held| held.lost_at = None);
             }
             let is_stale = table.held.iter().any(|held| !held.current);
             if let Some(reason) = reload {
@@ -57,8 +60,14 @@ impl Feed<'_> {
         let left_at = table.left_at().filter(|at| *at <= now);
         // As when its user has dropped it. It has had nothing that the stream has yet to read.
         let is_broken_off = |held: &HeldTable| !held.current && held.shape.has_changes_only();
+        let lost_at = match table.held.iter().filter_map(|held| held.lost_at).max() {
+            Some(at) if self.journal.holds(at)? => Some(at),
+            _ => None,
+        };
         let from = match beginning {
-            _ if table.held.iter().any(is_broken_off) => beginning.unwrap_or(self.position),
+            _ if table.held.iter().any(is_broken_off) => {
+                lost_at.or(beginning).unwrap_or(self.position)
+            }
             Some(beginning) if table.held.is_empty() => beginning,
             Some(beginning) => left_at.map_or(now, |at| at.max(beginning)),
             None => now,
@@ -99,7 +108,7 @@ impl Feed<'_> {
             let table = table.name.clone();
             let event = Event::Missed { table, reason };
             self.note(index, &event);
-            self.outbox.report_at_commit(event);
+            self.outbox.report_once_at_commit(event);
             self.mark_derived(index, crate::derived::Mark::Gap);
         }
         Ok(())
@@ -112,30 +121,6 @@ impl Feed<'_> {
         let event = Event::Missed { table, reason };
         self.note(index, &event);
         self.outbox.report_at_commit(event);
-    }
-
-    /// Has the target remember, though no change may come, that a table is no longer exact.
-    pub(super) fn mark_inexact(&mut self, index: usize, definition: &Table) {
-        let table = &self.tables.all[index];
-        let is_exact = |held: &&HeldTable| held.current && !held.shape.has_changes_only();
-        let exact = Vec::from_iter(table.held.iter().filter(is_exact));
-        if exact.is_empty()
-            || self.tables.kind(index) != Kind::Changes
-            || self.tables.is_twin(index)
-            || matches!(table.state, State::Unloaded(_))
-        {
-            return;
-        }
-        let decoder = self.tables.decoder(index, definition);
-        let schemas = decoder.iter().flat_map(|decoder| decoder.schemas());
-        let is_held = |schema: &&Schema| {
-            (exact.iter()).any(|held| held.name == schema.name && held.shape == schema.shape())
-        };
-        let mark = |schema| Setup::Alter(self.claim(index, schema), Vec::new());
-        let setups = schemas.filter(is_held).map(mark).collect();
-        self.set_up_tables(index, setups);
-        // That has stored its position, but not that it is offline.
-        (self.tables.all[index].stored, self.must_reconcile) = (None, true);
     }
 
     /// Empties a table whose rows cannot be brought up to date, if the operator allows that.

@@ -307,6 +307,7 @@ impl<'a> Worker<'a> {
                 shape: transaction.publish(claim, stage)?,
                 current: true,
                 standing: None,
+                lost_at: None,
             });
         }
         if request.mapper.request().kind == Kind::Copy {

@@ -44,7 +44,11 @@ pub(crate) fn alterations(held: &Shape, new: &Schema) -> Option<Vec<Alteration>>
 /// The same for rows that need not be exact. They may be of another mapping, or of an earlier table
 /// of the source's, whose columns are then known by name. No column is dropped: `new` is told of
 /// those that stay behind, which make way for any that takes their name.
-pub(crate) fn loose_alterations(held: &Shape, new: &mut Schema) -> Option<Vec<Alteration>> {
+pub(crate) fn loose_alterations(
+    held: &Shape,
+    new: &mut Schema,
+    is_same_table: bool,
+) -> Option<Vec<Alteration>> {
     let (mut old, mut parts) = (held.parts()?, Parts::of(new));
     // Those of an earlier table have no ids.
     for former in old.former.iter_mut().filter(|former| former.id.is_none()) {
@@ -53,7 +57,7 @@ pub(crate) fn loose_alterations(held: &Shape, new: &mut Schema) -> Option<Vec<Al
         former.id = (parts.columns.iter().find(is_it)).and_then(|column| column.id.filter(is_free));
     }
     old.columns.append(&mut old.former);
-    if old.origin() != parts.origin() {
+    if old.origin() != parts.origin() || !is_same_table {
         let has_other_rowids = parts.rowid.is_some() && held.number() != new.hints.number;
         if old.storage() != parts.storage() || has_other_rowids {
             return None;
@@ -81,6 +85,28 @@ pub(crate) fn loose_alterations(held: &Shape, new: &mut Schema) -> Option<Vec<Al
         new.hints.former.push(former);
     }
     Some(kept)
+}
+
+/// Gives the columns of `new` the names that they have in `held`, and a new one whose name is taken
+/// there another. It tells whether any has changed.
+pub(crate) fn keep_names(held: &Shape, new: &mut Schema) -> bool {
+    let parts = Parts::of(new);
+    let Some(old) = held.parts().filter(|old| old.origin() == parts.origin()) else {
+        return false;
+    };
+    let known = old.columns.iter().chain(&old.former);
+    let names: HashMap<_, _> = known.filter_map(|it| Some((it.id?, &it.name))).collect();
+    let mut taken: HashSet<_> = names.values().map(|name| name.to_lowercase()).collect();
+    let mut differs = false;
+    for (column, part) in new.columns.iter_mut().zip(&parts.columns) {
+        column.name = match part.id.map(|id| names.get(&id)) {
+            Some(Some(&name)) => name.clone(),
+            Some(None) if taken.contains(&part.name.to_lowercase()) => free_alias(part, &mut taken),
+            _ => continue,
+        };
+        differs |= column.name != part.name;
+    }
+    differs
 }
 
 fn steps_between(old: &Parts, parts: &Parts, new: &Schema) -> Option<Vec<Alteration>> {

@@ -42,7 +42,7 @@ pub struct ColumnPart {
 impl Schema {
     /// The text that a target stores.
     pub fn shape(&self) -> Shape {
-        Shape(serde_json::to_string(&Parts::of(self)).expect("strings and numbers"))
+        Parts::of(self).shape()
     }
 }
 
@@ -78,6 +78,10 @@ impl Parts {
             changes_only: hints.changes_only,
             former: hints.former.clone(),
         }
+    }
+
+    fn shape(&self) -> Shape {
+        Shape(serde_json::to_string(self).expect("strings and numbers"))
     }
 
     pub fn key_columns(&self) -> impl Iterator<Item = &ColumnPart> {
@@ -157,6 +161,20 @@ impl Shape {
     /// Whether a request for changes has fed it since its last load.
     pub(crate) fn has_changes_only(&self) -> bool {
         self.parts().is_some_and(|parts| parts.changes_only)
+    }
+
+    /// The same, for a table that a request for changes has taken over.
+    pub(crate) fn with_changes_only(&self) -> Self {
+        let marked = self.parts().map(|parts| Parts {
+            changes_only: true,
+            ..parts
+        });
+        marked.as_ref().map_or_else(|| self.clone(), Parts::shape)
+    }
+
+    /// Whether a request for changes has left such a column behind. Its values are not the user's.
+    pub(crate) fn has_former(&self, name: &str) -> bool {
+        (self.parts()).is_some_and(|parts| parts.former.iter().any(|it| it.name == name))
     }
 
     /// Whether a mapping or an exit has a say in its rows.

@@ -267,9 +267,17 @@ pub struct HeldTable {
     pub current: bool,
     /// How it stands otherwise, if its rows are intact.
     pub standing: Option<Standing>,
+    /// Where it stood, if it has been dropped, renamed or spoilt by others since.
+    pub lost_at: Option<Position>,
 }
 
 impl HeldTable {
+    /// Takes what tapline has recorded of a table, and notes that this is no longer that table.
+    pub(crate) fn lose(&mut self, checkpoint: Option<Checkpoint>) {
+        self.lost_at = checkpoint.and_then(|checkpoint| self.reach(checkpoint.position));
+        (self.current, self.standing) = (false, None);
+    }
+
     pub(crate) fn is_left(&self) -> bool {
         matches!(self.standing, Some(Standing::Left(_)))
     }
@@ -319,6 +327,8 @@ pub enum Setup {
     Empty(String),
     /// Notes that a held table is no longer kept up.
     Abandon(String),
+    /// Notes another request or shape for a held table, and leaves all else as it is.
+    Relabel(HeldTable),
     /// Notes how held tables stand. Those that are not intact stay so.
     Stand(Stand),
 }

@@ -105,15 +105,19 @@ impl<S: Server> Session<S> {
         for record in self.own_records()? {
             let is_at = |place: &Place| marks.get(&self.folded(place)) == Some(&record.mark);
             let is_there = is_at(&record.place) || record.stage_place().iter().any(is_at);
-            let is_intact = record.current && is_there;
-            holdings.tables.push(HeldTable {
+            let mut held = HeldTable {
                 name: record.place.full_name(),
                 request: record.request,
                 source_table: record.source_table,
                 shape: record.shape,
-                current: is_intact && record.standing.is_none(),
-                standing: record.standing.filter(|_| is_intact),
-            });
+                current: record.current && record.standing.is_none(),
+                standing: record.standing,
+                lost_at: None,
+            };
+            if !is_there {
+                held.lose(holdings.checkpoint);
+            }
+            holdings.tables.push(held);
         }
         Ok(holdings)
     }

@@ -267,7 +267,7 @@ impl<S: Server> Session<S> {
             for column in fed
                 .columns
                 .iter()
-                .filter(|c| !claim.overwrite && !was_fed(&c.name))
+                .filter(|c| !claim.overwrite && !was_fed(&c.name) && !old.shape.has_former(&c.name))
             {
                 self.check_unused(&place, &existing, &column.name)?;
             }

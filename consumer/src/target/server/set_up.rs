@@ -19,13 +19,19 @@ impl<S: Server> Session<S> {
             Setup::Replace(claim) => return self.replace(claim).map(drop),
             Setup::Alter(claim, alterations) => return self.alter(claim, alterations),
             Setup::Stand(stand) => return self.defer(Deferred::Stand(stand.clone())),
+            Setup::Relabel(held) => &held.name,
             Setup::Empty(name) | Setup::Abandon(name) => name,
         };
         let source = self.source_id();
         let Some(mut record) = self.record(name)?.filter(|record| record.source == source) else {
             return Ok(());
         };
-        (record.current, record.standing) = (false, None);
+        match setup {
+            Setup::Relabel(held) => {
+                (record.request, record.shape) = (held.request.clone(), held.shape.clone());
+            }
+            _ => (record.current, record.standing) = (false, None),
+        }
         if matches!(setup, Setup::Empty(_))
             && let Some((place, _, Some(_))) = self.locate(&record.place)?
         {

@@ -27,6 +27,7 @@ pub(super) fn held(sql: &mut dyn Sql) -> Result<Vec<HeldTable>> {
             shape: Shape(shape),
             current: standing == CURRENT,
             standing: Standing::parse(&standing),
+            lost_at: None,
         })
     };
     let rows = sql.query(&format!("SELECT * FROM {TABLE}"), &[])?;
@@ -39,6 +40,10 @@ pub(super) fn set_up(sql: &mut dyn Sql, setup: &Setup) -> Result<Option<Setup>> 
         Setup::Replace(claim) | Setup::Alter(claim, _) => record(sql, claim)?,
         Setup::Empty(name) => stand(sql, name, CURRENT)?,
         Setup::Abandon(name) => stand(sql, name, ABANDONED)?,
+        Setup::Relabel(held) => {
+            let update = format!("UPDATE {TABLE} SET request = ?, shape = ? WHERE name = ?");
+            sql.execute(&update, &[&held.request, &held.shape.0, &held.name])? > 0
+        }
         Setup::Stand(wanted) => {
             let to = (wanted.to.as_ref()).map_or(CURRENT.to_owned(), Standing::to_string);
             let mut others = Vec::new();

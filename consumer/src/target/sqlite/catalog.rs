@@ -120,14 +120,14 @@ pub(super) fn holdings(
     holdings.checkpoint = checkpoint;
     let mut held = connection.prepare(&format!(
         "SELECT name, source_table, shape,
-             (is_current OR standing NOT NULL) AND lower(name) IN ({MARKED})
+             lower(name) IN ({MARKED})
                  AND (NOT by_rowid OR EXISTS (SELECT 1 FROM _tapline_rowids WHERE rowid = 2)
                  AND EXISTS (SELECT 1 FROM pragma_index_list(held.name) AS own
                      WHERE own.name = '_tapline_key_' || held.name COLLATE NOCASE)),
              created AND NOT EXISTS (
                  SELECT 1 FROM pragma_index_list(held.name) WHERE \"unique\" AND origin <> 'pk'),
              by_rowid + (SELECT count(*) FROM pragma_table_xinfo(held.name)),
-             request, standing
+             request, standing, is_current
          FROM _tapline_tables AS held WHERE source = ?1"
     ))?;
     let mut rows = held.query([source_id])?;
@@ -140,16 +140,20 @@ pub(super) fn holdings(
             holdings.constrained.remove(&folded);
         }
         (holdings.widths).insert(folded, row.get::<_, u32>(5)? as usize);
-        let is_intact = exists && row.get(3)?;
         let standing: Option<String> = row.get(7)?;
-        holdings.tables.push(HeldTable {
+        let mut held = HeldTable {
             name,
             request: row.get(6)?,
             source_table: row.get(1)?,
             shape: Shape(row.get(2)?),
-            current: is_intact && standing.is_none(),
-            standing: (standing.filter(|_| is_intact)).and_then(|text| Standing::parse(&text)),
-        });
+            current: standing.is_none() && row.get(8)?,
+            standing: standing.and_then(|text| Standing::parse(&text)),
+            lost_at: None,
+        };
+        if !(exists && row.get(3)?) {
+            held.lose(checkpoint);
+        }
+        holdings.tables.push(held);
     }
     Ok((Some(source_id), holdings))
 }
@@ -285,6 +289,13 @@ pub(super) fn stand(connection: &Connection, source_id: i64, stand: &Stand) -> R
             return Err(overtaken());
         }
     }
+    Ok(())
+}
+
+pub(super) fn relabel(connection: &Connection, held: &HeldTable) -> Result<()> {
+    let update = "UPDATE _tapline_tables SET request = ?2, shape = ?3 WHERE name = ?1";
+    let mut update = connection.prepare_cached(update)?;
+    update.execute([&held.name, &held.request, &held.shape.0])?;
     Ok(())
 }
 

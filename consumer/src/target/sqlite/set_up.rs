@@ -67,6 +67,7 @@ pub(super) fn apply(connection: &Connection, source_id: i64, setup: &Setup) -> R
             replace(connection, source_id, claim, |_| Ok(()))
         }
         Setup::Alter(claim, alterations) => alter(connection, source_id, claim, alterations),
+        Setup::Relabel(held) => catalog::relabel(connection, held),
         Setup::Stand(stand) => catalog::stand(connection, source_id, stand),
         Setup::Empty(table) if connection.table_exists(None, table.as_str())? => {
             empty(connection, table)?;
