@@ -25,7 +25,19 @@ impl Consumer {
         let steering = self.options.steering.clone();
         steering.begin_attempt();
         (self.memory.stage, self.memory.was_running) = (Stage::Source, false);
-        let ended = (self.open_source)(&self.stop).and_then(|source| self.session(source));
+        let ended = (self.open_source)(&self.stop).and_then(|source| {
+            let journal = source.journal();
+            match self.session(source) {
+                // Any use of it may be the first to notice. The next session opens its successor.
+                Err(error)
+                    if error.kind() == ErrorKind::Journal
+                        && matches!(journal.is_in_place(), Ok(false)) =>
+                {
+                    Ok(Ending::Closed)
+                }
+                ended => ended,
+            }
+        });
         steering.set_journal(None);
         let stumbles = ended.is_err() && self.memory.was_running;
         let has_stumbled = std::mem::replace(&mut self.memory.has_stumbled, stumbles);

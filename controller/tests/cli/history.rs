@@ -208,6 +208,24 @@ fn a_journal_that_is_deleted_under_a_running_host_and_consumer_leads_to_a_reload
     assert!(!replication.stop().reloads().is_empty());
 }
 
+#[test]
+fn a_journal_that_is_deleted_while_the_consumer_is_at_work_leads_to_a_reload() {
+    for point in ["loading", "target-committing", "target-committed"] {
+        let scratch = Scratch::shop("WAL");
+        let mut consumer = Replication::command(&scratch, "sqlite:shop.db");
+        consumer.env("TAPLINE_STOP_AT", format!("{point}:1"));
+        let mut replication = Replication(Process::start(&mut consumer));
+        replication.0.wait_until_paused();
+        fs::remove_dir_all(scratch.path(JOURNAL)).unwrap();
+        scratch.write("INSERT INTO item VALUES (3, 'meanwhile')");
+        replication.0.signal("CONT");
+        replication.wait_until(|| scratch.difference());
+        scratch.write("INSERT INTO item VALUES (4, 'after')");
+        replication.wait_until(|| scratch.difference());
+        replication.stop();
+    }
+}
+
 /// The target commits without syncing, so the journal must be pruned only of what it has synced.
 #[test]
 fn a_target_that_loses_its_unsynced_commits_needs_no_reload() {
