@@ -106,14 +106,7 @@ impl Feed<'_> {
             .filter_map(|schema| self.extension(index, schema));
         match setups.collect() {
             Ok(setups) => Ok(self.set_up_tables(index, setups)),
-            Err(conflict) if !self.may_start_over(index) => {
-                // For the table that will take this one's place.
-                let table = &self.tables.all[index];
-                if let Some(position) = table.position() {
-                    self.keep_queue(table.request, position)?;
-                }
-                Err(conflict)
-            }
+            Err(conflict) if !self.may_start_over(index) => Err(conflict),
             Err(_) => {
                 self.start_over(index, Reason::Redefined)?;
                 self.extend(index, schemas)
@@ -157,14 +150,17 @@ impl Feed<'_> {
         if is_its_own && held.shape.first_lack(&schema.shape()).is_none() {
             return None;
         }
-        // A state table takes no rows here, so it can wait for a later definition.
-        if is_its_own && !schema.hints.role.is_mirror() && self.is_too_late_for_ddl() {
+        // One that takes no rows can wait for a later definition.
+        let is_spared = !schema.hints.role.is_mirror() && self.spares_state_tables(index);
+        if is_its_own && is_spared && self.is_too_late_for_ddl() {
             return None;
         }
         default_to_null(schema);
         // The rowids of a table that was not kept up may have been renumbered.
         let can_find_rows = is_current || !held.shape.has_rowid();
-        let is_same_table = held.source_table == claim.source_table;
+        // A number, where there is one, is compared anyway and outlasts a rename.
+        let is_same_table =
+            held.source_table == claim.source_table || held.shape.number().is_some();
         let steps = loose_alterations(&held.shape, schema, is_same_table);
         let steps = steps.filter(|steps| can_find_rows && self.are_possible(index, steps));
         Some(match steps {
@@ -186,7 +182,7 @@ impl Feed<'_> {
     }
 
     /// Where DDL commits, a transaction that has written to a table cannot rename its columns. For a
-    /// request for changes it goes on under the old names, and a later one renames them.
+    /// request for changes it goes on under the old names, and they are renamed after it.
     pub(super) fn under_held_names(&self, index: usize, schemas: &[Schema]) -> Option<Vec<Schema>> {
         if self.tables.kind(index) != Kind::Changes || !self.may_only_add(index) {
             return None;
@@ -198,6 +194,19 @@ impl Feed<'_> {
             }
         }
         differs.then_some(schemas)
+    }
+
+    /// Between two transactions.
+    pub(super) fn finish_renaming(&mut self) -> Result<()> {
+        for index in std::mem::take(&mut self.awaiting_renames) {
+            let versions = std::mem::take(&mut self.tables.all[index].versions);
+            if let Some(in_use) = versions.last()
+                && self.commit_now()
+            {
+                self.adopt(index, &in_use.definition, true)?;
+            }
+        }
+        Ok(())
     }
 
     /// A definition that the transaction has used must fit when that is read again.

@@ -174,8 +174,10 @@ impl Feed<'_> {
         if !self.follow_definition(index, schemas)? {
             return Ok(false);
         }
-        self.tables.all[index].awaits_renaming |= provisional.is_some();
-        self.must_reconcile |= provisional.is_some();
+        if provisional.is_some() {
+            self.awaiting_renames.push(index);
+            self.must_reconcile = true;
+        }
         let destinations = schemas.iter().map(|s| self.destination_for(index, s));
         let first_table = self.outbox.add_tables(destinations.collect());
         self.tables.all[index].versions.push(Version {

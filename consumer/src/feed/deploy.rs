@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use tapline::{Layout, Table};
+use tapline::{Layout, Position, Table};
 
 use super::Feed;
 use super::tables::{Halt, Served, State};
@@ -131,6 +131,7 @@ impl Feed<'_> {
                     (held.current, held.standing) = (false, Some(Standing::Left(reach)));
                     is_news = true;
                 }
+                self.forget_lost(&mut held);
                 self.tables.leave(held);
             }
             if is_news {
@@ -227,13 +228,13 @@ impl Feed<'_> {
     fn take_in(&mut self, index: usize, mut held: Vec<HeldTable>) -> Result<()> {
         let kind = self.tables.kind(index);
         let returning = match kind {
-            Kind::Changes => take_returning(&mut held),
+            Kind::Changes => take_returning(&mut held, self.position),
             _ => Vec::new(),
         };
         let has_returning = !returning.is_empty();
         for mut held in returning {
             held.current = true;
-            self.hold_for_request(index, held);
+            self.hold_for_request(index, held)?;
         }
         // Before their siblings are held, which have missed nothing.
         if has_returning {
@@ -249,7 +250,7 @@ impl Feed<'_> {
                 Some(Standing::Copied) => kind != Kind::Synchronize,
                 Some(_) => true,
             };
-            self.hold_for_request(index, held);
+            self.hold_for_request(index, held)?;
         }
         if has_returning {
             let intact = self.tables.all[index].held.iter().filter(|it| it.current);
@@ -280,7 +281,7 @@ impl Feed<'_> {
 
     /// Has the target remember at once, since no change may come, whose the table now is and
     /// whether it is still exact.
-    fn hold_for_request(&mut self, index: usize, mut held: HeldTable) {
+    fn hold_for_request(&mut self, index: usize, mut held: HeldTable) -> Result<()> {
         let request = self.tables.mapper(index).request();
         let turns_inexact = request.kind == Kind::Changes
             && !self.tables.is_twin(index)
@@ -292,7 +293,20 @@ impl Feed<'_> {
             }
             self.set_up(Setup::Relabel(held.clone()));
         }
+        // As long as it is recorded as current, it would seem to move with the checkpoint.
+        if let Some(at) = held.lost_at.filter(|_| held.shape.has_changes_only()) {
+            self.stand(vec![held.name.clone()], Some(Standing::Behind(at)));
+            self.keep_queue(self.tables.all[index].request, at)?;
+        }
         self.tables.hold_as(index, held);
+        Ok(())
+    }
+
+    /// Keeps a later table of its name from beginning where it stood.
+    pub(super) fn forget_lost(&mut self, held: &mut HeldTable) {
+        if held.lost_at.take().is_some() {
+            self.set_up(Setup::Abandon(held.name.clone()));
+        }
     }
 
     /// Decides from where a request that has no loads follows the tables that the target lacks.
@@ -326,15 +340,18 @@ impl Feed<'_> {
 }
 
 /// Takes out the tables that were left out while a sibling went on. They go on from where that is.
-fn take_returning(held: &mut Vec<HeldTable>) -> Vec<HeldTable> {
-    let left_at = |held: &HeldTable| match held.standing {
-        Some(Standing::Left(at)) => Some(at),
-        _ => None,
+fn take_returning(held: &mut Vec<HeldTable>, checkpoint: Position) -> Vec<HeldTable> {
+    let reach = |held: &HeldTable| match held.standing {
+        Some(Standing::Left(at)) => at,
+        _ => held.reach(checkpoint),
     };
-    let is_kept_up = |held: &HeldTable| held.current || held.standing.is_some() && !held.is_left();
-    let last = held.iter().filter_map(left_at).max();
-    let last = last.filter(|_| !held.iter().any(is_kept_up));
-    Vec::from_iter(held.extract_if(.., |held| held.is_left() && left_at(held) != last))
+    let kept_up = held.iter().filter_map(|held| held.reach(checkpoint)).min();
+    let last = held.iter().filter_map(reach).max();
+    let is_returning = |held: &mut HeldTable| match kept_up {
+        Some(_) => held.is_left() && reach(held) <= kept_up,
+        None => held.is_left() && reach(held) < last,
+    };
+    held.extract_if(.., is_returning).collect()
 }
 
 /// Whether a reload can make up for a lost place in the journal, in all of these requests.

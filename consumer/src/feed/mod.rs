@@ -119,6 +119,8 @@ pub(crate) struct Feed<'a> {
     /// Tables that the target holds, and that the source did not have at the last survey.
     vanished: Vec<usize>,
     surveyed: Vec<Surveyed>,
+    /// Tables whose columns are written under their old names until the transaction ends.
+    awaiting_renames: Vec<usize>,
     /// The journal holds up to here what had been committed at the last survey.
     survey_goal: Option<Position>,
     /// Set where a change cannot be taken in this session.
@@ -181,6 +183,7 @@ impl<'a> Feed<'a> {
             is_unsettled: false,
             vanished: Vec::new(),
             surveyed: Vec::new(),
+            awaiting_renames: Vec::new(),
             survey_goal: None,
             ending: None,
             correction_due_by: None,

@@ -10,7 +10,6 @@ use super::tables::{Halt, State};
 use crate::selection::Selection;
 use crate::source::Source;
 use crate::steering::{Order, Wishes};
-use crate::target::Setup;
 use crate::{Error, ErrorKind, Event, Kind, Reason, Result, cited};
 
 #[derive(Default)]
@@ -189,12 +188,9 @@ impl Feed<'_> {
             if table.state != State::Copied {
                 table.halt = Some(Halt::Discarded);
             }
-            // Its successor would begin where it stood.
-            let lost = (table.held.iter_mut())
-                .filter_map(|held| held.lost_at.take().map(|_| held.name.clone()));
-            for name in Vec::from_iter(lost) {
-                self.set_up(Setup::Abandon(name));
-            }
+            let mut held = std::mem::take(&mut table.held);
+            held.iter_mut().for_each(|held| self.forget_lost(held));
+            self.tables.all[index].held = held;
         }
         Ok(())
     }

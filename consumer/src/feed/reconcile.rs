@@ -18,10 +18,6 @@ impl Feed<'_> {
         let mut changed: HashMap<Option<Standing>, Vec<String>> = HashMap::new();
         for index in self.tables.those(|_| true) {
             self.reconcile_load(index);
-            if std::mem::take(&mut self.tables.all[index].awaits_renaming) {
-                self.outbox.barrier();
-                self.tables.all[index].versions.clear();
-            }
             let (served, table) = (self.tables.served(index), &self.tables.all[index]);
             let waits = self.tables.is_halted(index);
             let has_position = table.is_current() || !served.loads;
@@ -90,6 +86,7 @@ impl Feed<'_> {
     /// Changes the tables' states, and shows the outcome once it is committed.
     #[cold]
     fn settle(&mut self, source: &mut dyn Source) -> Result<()> {
+        self.finish_renaming()?;
         loop {
             if self.must_reconcile {
                 self.reconcile();

@@ -73,8 +73,6 @@ pub(super) struct Followed {
     pub is_deferred: bool,
     /// Whether it has been told to miss the changes under another name, and has had none since.
     pub is_renamed: bool,
-    /// Whether a version writes to columns under their old names, until the transaction ends.
-    pub awaits_renaming: bool,
     /// Whether its tables are yet to be compared with the source's definition.
     pub needs_survey: bool,
     /// Without scans: up to where the operator allows it to be emptied.
@@ -229,7 +227,6 @@ impl Tables {
             is_fresh: false,
             is_deferred: false,
             is_renamed: false,
-            awaits_renaming: false,
             needs_survey: true,
             may_start_over_until: None,
             changed_in: None,

@@ -66,7 +66,7 @@ impl Feed<'_> {
         };
         let from = match beginning {
             _ if table.held.iter().any(is_broken_off) => {
-                lost_at.or(beginning).unwrap_or(self.position)
+                lost_at.max(beginning).unwrap_or(self.position)
             }
             Some(beginning) if table.held.is_empty() => beginning,
             Some(beginning) => left_at.map_or(now, |at| at.max(beginning)),

@@ -157,7 +157,10 @@ fn rows_stay_when_another_source_table_or_kind_takes_over(kind: Kind) {
     rig.options.steering = Default::default();
     assert_eq!(ids(&rig, "t"), "1 2");
 
+    rig.source.commit("UPDATE t SET v = 'kept'");
+    rig.once();
     rig.source.migrate("ALTER TABLE t RENAME TO x");
+    rig.source.migrate("ALTER TABLE x RENAME v TO old");
     let (table, target) = ("x".to_owned(), Some("t".to_owned()));
     let mut onto_t = mapped(TableMapping {
         table,
@@ -167,6 +170,7 @@ fn rows_stay_when_another_source_table_or_kind_takes_over(kind: Kind) {
     onto_t.tables = vec!["x".into()];
     insert(&rig, "x", 3);
     run(&mut rig, onto_t.clone());
+    assert_eq!(rig.target.lines("SELECT old FROM t WHERE id = 1"), ["kept"]);
     assert_eq!(ids(&rig, "t"), "1 2 3");
 
     rig.source
@@ -287,6 +291,11 @@ fn a_transaction_may_write_before_and_after_it_renames_columns(kind: Kind) {
              ALTER TABLE t RENAME v TO old; ALTER TABLE t ADD v TEXT; SELECT tapline_enable();
              INSERT INTO t VALUES (3, 'v3', 'w3', 'new3')",
         );
+        rig.once();
+        if strategy == Strategy::Mirror {
+            let rows = rig.target.lines("SELECT old, v FROM t WHERE id = 3");
+            assert_eq!(rows, ["v3|new3"]);
+        }
         (rig.source).commit("INSERT INTO t VALUES (4, 'v4', 'w4', 'new4')");
         rig.once();
         rig
@@ -350,6 +359,40 @@ fn columns_of_another_host_table_are_known_by_name(kind: Kind) {
     }
     let rows = rig.target.lines("SELECT name, city FROM t ORDER BY id");
     assert_eq!(rows, ["a|NULL", "NULL|b"]);
+}
+
+#[test]
+fn a_stopped_request_misses_nothing_of_a_table_that_was_dropped_on_the_target() {
+    let rig = rig(Kind::Sqlite, request(Changes));
+    rig.target.execute("DROP TABLE t");
+    rig.options.steering.set_stopped(&["r".into()]).unwrap();
+    insert(&rig, "t", 2);
+    rig.once();
+    rig.options.steering.set_stopped(&[]).unwrap();
+    rig.once();
+    assert_eq!(ids(&rig, "t"), "2");
+}
+
+#[test]
+fn a_new_request_does_not_begin_where_a_dropped_table_stood() {
+    let mut rig = rig(Kind::Sqlite, request(Changes));
+    rig.options.steering.set_stopped(&["r".into()]).unwrap();
+    rig.once();
+    insert(&rig, "t", 2);
+    rig.source
+        .migrate("CREATE TABLE u (id INTEGER PRIMARY KEY)");
+    rig.target.execute("DROP TABLE t");
+    rig.options.steering = Default::default();
+    let only_u = Request {
+        name: "other".into(),
+        tables: vec!["u".into()],
+        ..request(Synchronize)
+    };
+    run(&mut rig, only_u);
+    run(&mut rig, request(Changes));
+    insert(&rig, "t", 3);
+    rig.once();
+    assert_eq!(ids(&rig, "t"), "3");
 }
 
 #[test]
