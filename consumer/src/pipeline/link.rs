@@ -30,7 +30,7 @@ impl Consumer {
             match self.session(source) {
                 // Any use of it may be the first to notice. The next session opens its successor.
                 Err(error)
-                    if error.kind() == ErrorKind::Journal
+                    if matches!(error.kind(), ErrorKind::Journal | ErrorKind::Damaged)
                         && matches!(journal.is_in_place(), Ok(false)) =>
                 {
                     Ok(Ending::Closed)

@@ -209,18 +209,20 @@ fn a_journal_that_is_deleted_under_a_running_host_and_consumer_leads_to_a_reload
 }
 
 #[test]
-fn a_journal_that_is_deleted_while_the_consumer_is_at_work_leads_to_a_reload() {
-    for point in ["loading", "target-committing", "target-committed"] {
+fn a_journal_that_is_deleted_with_commits_yet_to_be_read_leads_to_a_reload() {
+    // The larger commit goes on in a segment that the consumer has not opened.
+    for rows in [1, 300] {
         let scratch = Scratch::shop("WAL");
-        let mut consumer = Replication::command(&scratch, "sqlite:shop.db");
-        consumer.env("TAPLINE_STOP_AT", format!("{point}:1"));
-        let mut replication = Replication(Process::start(&mut consumer));
+        let mut replication = Replication::start(&scratch);
+        replication.0.signal("STOP");
         replication.0.wait_until_paused();
+        scratch.write(&format!(
+            "INSERT INTO item(name) SELECT randomblob(20000) FROM generate_series(1, {rows})"
+        ));
         fs::remove_dir_all(scratch.path(JOURNAL)).unwrap();
-        scratch.write("INSERT INTO item VALUES (3, 'meanwhile')");
         replication.0.signal("CONT");
         replication.wait_until(|| scratch.difference());
-        scratch.write("INSERT INTO item VALUES (4, 'after')");
+        scratch.write("INSERT INTO item(name) VALUES ('after')");
         replication.wait_until(|| scratch.difference());
         replication.stop();
     }
