@@ -1,8 +1,10 @@
 //! Tells the operator whether the consumer runs, and which end it waits for.
 
+use tapline::JournalId;
+
 use super::{Consumer, Outcome};
 use crate::feed::Ending;
-use crate::{ErrorKind, Link, Mapper, Result, Stage};
+use crate::{Error, ErrorKind, Link, Mapper, Result, Stage};
 
 impl Consumer {
     pub(super) fn run_steered(self) -> Result<Outcome> {
@@ -26,15 +28,9 @@ impl Consumer {
         steering.begin_attempt();
         (self.memory.stage, self.memory.was_running) = (Stage::Source, false);
         let ended = (self.open_source)(&self.stop).and_then(|source| {
-            let journal = source.journal();
+            let journal = source.journal().id();
             match self.session(source) {
-                // Any use of it may be the first to notice. The next session opens its successor.
-                Err(error)
-                    if matches!(error.kind(), ErrorKind::Journal | ErrorKind::Damaged)
-                        && matches!(journal.is_in_place(), Ok(false)) =>
-                {
-                    Ok(Ending::Closed)
-                }
+                Err(error) if self.may_have_been_deleted(journal, &error) => Ok(Ending::Closed),
                 ended => ended,
             }
         });
@@ -54,5 +50,12 @@ impl Consumer {
             steering.note_trouble(error);
         }
         ended
+    }
+
+    /// A journal that is deleted under its reader seems to be broken. One more session tells.
+    fn may_have_been_deleted(&mut self, journal: JournalId, error: &Error) -> bool {
+        matches!(error.kind(), ErrorKind::Journal | ErrorKind::Damaged)
+            && self.memory.was_running
+            && self.memory.failed_journal.replace(journal) != Some(journal)
     }
 }

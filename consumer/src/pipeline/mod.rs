@@ -225,5 +225,7 @@ struct Memory {
     was_running: bool,
     /// Whether the last session failed after its start, and none has got any further since.
     has_stumbled: bool,
+    /// The last journal that could not be read.
+    failed_journal: Option<JournalId>,
     last_wait: Option<(String, Instant)>,
 }

@@ -56,6 +56,21 @@ fn a_site_that_falls_out_of_the_stream_is_sent_the_rest_from_the_journal() {
 }
 
 #[test]
+fn a_journal_that_is_deleted_with_a_commit_yet_to_be_relayed_leads_to_a_reload() {
+    let (broker, scratch) = (Broker::start(""), Scratch::captured(TABLES));
+    let url = format!("nats://{}/shop", broker.server());
+    let mut relayed = relay(&scratch, &format!("sqlite:shop.db {url}"));
+    let mut replication = Replication::start_from(&scratch, &url);
+    relayed.signal("STOP");
+    relayed.wait_until_paused();
+    scratch.write(&noise("memo", 1, 10));
+    std::fs::remove_dir_all(scratch.path("shop.db-tapline")).unwrap();
+    relayed.signal("CONT");
+    replication.wait_until(|| scratch.difference());
+    assert!(!replication.stop().reloads().is_empty());
+}
+
+#[test]
 fn a_controller_operates_its_source_through_the_relay_and_names_what_is_stuck() {
     let (mut broker, scratch) = (Broker::start(""), Scratch::captured(TABLES));
     let url = format!("nats://{}/shop", broker.server());
