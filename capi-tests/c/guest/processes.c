@@ -152,8 +152,9 @@ SCENARIO(exec_inherits_nothing) {
     transaction large = begin();
     OK(commit_megabytes(it.writer, 4));
     OK(insert(it.writer, &large, LARGE));
-    CHECK(system("ls -l /proc/$PPID/fd | grep -q /" JOURNAL) == 0);
-    CHECK(system("! ls -l /proc/$$/fd | grep /" JOURNAL " >&2") == 0);
+    /* Another process may close a file while it is listed. */
+    CHECK(system("ls -l /proc/$PPID/fd 2>/dev/null | grep -q /" JOURNAL) == 0);
+    CHECK(system("! ls -l /proc/self/fd | grep /" JOURNAL " >&2") == 0);
     OK(end(it.writer, large));
     stop(it);
 }
