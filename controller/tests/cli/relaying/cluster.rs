@@ -123,7 +123,10 @@ fn the_target_ends_equal_and_never_shows_half_a_transaction() {
         ))
     };
     let (mut relayed, mut consumer) = (relay(), follow());
+    // The first load may begin twice while the cluster settles. No later consumer may load at all.
     consumer.wait_for_output("caught_up");
+    consumer.kill();
+    consumer = follow();
     let auditor = Auditor::start(target.client(), BOOKS);
     let entries = |database| {
         scratch
@@ -164,7 +167,7 @@ fn the_target_ends_equal_and_never_shows_half_a_transaction() {
         relayed.kill();
         relayed = relay();
         recovers(&mut consumer);
-        Events::of(&consumer.kill()).assert_no_reload();
+        Events::of(&consumer.kill()).assert_no_load();
         consumer = follow();
         recovers(&mut consumer);
 
