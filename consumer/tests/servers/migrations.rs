@@ -11,6 +11,7 @@ on_every_target!(
     a_running_consumer_follows_with_or_without_a_write,
     old_rows_get_the_default_or_are_reloaded,
     a_column_that_was_dropped_and_added_again_loses_its_values,
+    a_new_column_is_not_taken_for_a_dropped_one_with_a_similar_default,
     a_name_that_comes_back_is_followed_both_ways,
     a_transaction_may_write_before_and_after_it_alters,
     every_kind_of_key_survives_alterations,
@@ -143,6 +144,21 @@ fn a_column_that_was_dropped_and_added_again_loses_its_values(kind: Kind) {
         rig.catch_up();
         assert_same(&rig, "t");
     }
+}
+
+fn a_new_column_is_not_taken_for_a_dropped_one_with_a_similar_default(kind: Kind) {
+    let rig = loaded(kind);
+    rig.source.execute(
+        "ALTER TABLE t ADD first TEXT; ALTER TABLE t ADD old INTEGER DEFAULT 100;
+         INSERT INTO other VALUES (1)",
+    );
+    rig.once();
+    rig.source.execute(
+        "ALTER TABLE t DROP old; INSERT INTO other VALUES (2);
+         ALTER TABLE t ADD new INTEGER DEFAULT 200; INSERT INTO other VALUES (3)",
+    );
+    rig.once().assert_no_load();
+    assert_same(&rig, "t");
 }
 
 fn a_name_that_comes_back_is_followed_both_ways(kind: Kind) {

@@ -71,7 +71,7 @@ impl Lineage {
         while let Some(mark) = marks.get(ids.len()) {
             // A consumer may have seen a column that came and went before any commit. If another
             // gets its id, it has its type and default too, and so its values.
-            let id = checksum(&[added, mark.kind].map(u32::to_le_bytes).concat()) | ADDED;
+            let id = added_id(added, mark.kind);
             added += 1;
             if !self.ids.contains(&id) && !ids.contains(&id) {
                 ids.push(id);
@@ -84,6 +84,12 @@ impl Lineage {
             marks,
         }
     }
+}
+
+/// Not a CRC: `kind` is one, and within another, one digit of a default can cancel out the count.
+fn added_id(count: u32, kind: u32) -> u32 {
+    let both = u64::from(count) << 32 | u64::from(kind);
+    (both.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32 | ADDED
 }
 
 impl Ledger {
