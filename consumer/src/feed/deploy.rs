@@ -98,7 +98,7 @@ impl Feed<'_> {
         // Where the queue of each request begins.
         let mut queues = HashMap::new();
         for held in held {
-            if let Some(reach) = held.reach(self.position) {
+            if let Some(reach) = held.reach(self.position).or(held.lost_at) {
                 let oldest = queues.entry(held.request.clone()).or_insert(reach);
                 *oldest = reach.min(*oldest);
             }
@@ -112,7 +112,7 @@ impl Feed<'_> {
         for (name, mut held) in by_source {
             let definition = by_name.get(&name).copied();
             for (request, own) in (first..).zip(self.share_out(first, definition, &mut held)) {
-                if own.iter().any(HeldTable::is_left) {
+                if (own.iter()).any(|held| held.is_left() || held.lost_at.is_some()) {
                     altered.insert(self.tables.requests[request].mapper.request().name.clone());
                 }
                 if !own.is_empty() {
@@ -234,7 +234,7 @@ impl Feed<'_> {
         let has_returning = !returning.is_empty();
         for mut held in returning {
             held.current = true;
-            self.hold_for_request(index, held)?;
+            self.hold_for_request(index, held);
         }
         // Before their siblings are held, which have missed nothing.
         if has_returning {
@@ -250,7 +250,7 @@ impl Feed<'_> {
                 Some(Standing::Copied) => kind != Kind::Synchronize,
                 Some(_) => true,
             };
-            self.hold_for_request(index, held)?;
+            self.hold_for_request(index, held);
         }
         if has_returning {
             let intact = self.tables.all[index].held.iter().filter(|it| it.current);
@@ -281,7 +281,7 @@ impl Feed<'_> {
 
     /// Has the target remember at once, since no change may come, whose the table now is and
     /// whether it is still exact.
-    fn hold_for_request(&mut self, index: usize, mut held: HeldTable) -> Result<()> {
+    fn hold_for_request(&mut self, index: usize, mut held: HeldTable) {
         let request = self.tables.mapper(index).request();
         let turns_inexact = request.kind == Kind::Changes
             && !self.tables.is_twin(index)
@@ -296,10 +296,8 @@ impl Feed<'_> {
         // As long as it is recorded as current, it would seem to move with the checkpoint.
         if let Some(at) = held.lost_at.filter(|_| held.shape.has_changes_only()) {
             self.stand(vec![held.name.clone()], Some(Standing::Behind(at)));
-            self.keep_queue(self.tables.all[index].request, at)?;
         }
         self.tables.hold_as(index, held);
-        Ok(())
     }
 
     /// Keeps a later table of its name from beginning where it stood.

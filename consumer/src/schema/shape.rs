@@ -84,6 +84,11 @@ impl Parts {
         Shape(serde_json::to_string(self).expect("strings and numbers"))
     }
 
+    /// Whether a request for changes has left such a column behind. Its values are not the user's.
+    pub fn has_former(&self, name: &str) -> bool {
+        self.former.iter().any(|former| former.name == name)
+    }
+
     pub fn key_columns(&self) -> impl Iterator<Item = &ColumnPart> {
         self.key.iter().filter_map(|at| self.columns.get(*at))
     }
@@ -170,11 +175,6 @@ impl Shape {
             ..parts
         });
         marked.as_ref().map_or_else(|| self.clone(), Parts::shape)
-    }
-
-    /// Whether a request for changes has left such a column behind. Its values are not the user's.
-    pub(crate) fn has_former(&self, name: &str) -> bool {
-        (self.parts()).is_some_and(|parts| parts.former.iter().any(|it| it.name == name))
     }
 
     /// Whether a mapping or an exit has a say in its rows.

@@ -374,6 +374,23 @@ fn a_stopped_request_misses_nothing_of_a_table_that_was_dropped_on_the_target() 
 }
 
 #[test]
+fn each_table_that_was_dropped_on_the_target_begins_again_where_it_stood() {
+    let mut rig = rig(Kind::Sqlite, request(Changes));
+    rig.source.migrate(&format!("CREATE TABLE u {COLUMNS}"));
+    let running = rig.follow();
+    (rig.options.steering.take_offline("r", "u", "it is moved")).unwrap();
+    insert(&rig, "u", 2);
+    insert(&rig, "t", 3);
+    assert!(rig.options.steering.drain(PATIENCE));
+    running.stop();
+    rig.options.steering = Default::default();
+    rig.target.execute("DROP TABLE t; DROP TABLE u");
+    insert(&rig, "t", 4);
+    rig.once();
+    assert_eq!([ids(&rig, "t"), ids(&rig, "u")], ["4", "2"]);
+}
+
+#[test]
 fn a_new_request_does_not_begin_where_a_dropped_table_stood() {
     let mut rig = rig(Kind::Sqlite, request(Changes));
     rig.options.steering.set_stopped(&["r".into()]).unwrap();

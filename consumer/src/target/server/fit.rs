@@ -259,16 +259,17 @@ impl<S: Server> Session<S> {
                     .contains_key(&schema.columns[schema.key[0]].name)
             });
             let fed = plain.as_ref().unwrap_or(schema);
+            let parts = old.shape.parts();
             let was_fed = |name: &str| {
                 old.columns
                     .keys()
                     .any(|old| S::fold_column(old) == S::fold_column(name))
             };
-            for column in fed
-                .columns
-                .iter()
-                .filter(|c| !claim.overwrite && !was_fed(&c.name) && !old.shape.has_former(&c.name))
-            {
+            for column in fed.columns.iter().filter(|c| {
+                !claim.overwrite
+                    && !was_fed(&c.name)
+                    && !parts.as_ref().is_some_and(|it| it.has_former(&c.name))
+            }) {
                 self.check_unused(&place, &existing, &column.name)?;
             }
             if !old.created {

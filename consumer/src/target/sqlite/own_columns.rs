@@ -48,7 +48,7 @@ impl OwnColumns {
             let mut columns = schema.columns.iter();
             match columns.find(|column| column.name.eq_ignore_ascii_case(&name)) {
                 _ if was_fed(&name) => {}
-                Some(_) if old.former.iter().any(|former| former.name == name) => {}
+                Some(_) if old.has_former(&name) => {}
                 Some(column) => refuse_taken(connection, claim, column)?,
                 None => {
                     let kind = if kind.is_empty() { kind } else { quoted(&kind) };
